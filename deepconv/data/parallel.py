@@ -22,9 +22,11 @@ def thread_count() -> int:
     return min(host.core_count(), _MOST_THREADS)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], *, chunk: int) -> Iterator[R]:
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], *, chunk: int, threads: int | None = None
+) -> Iterator[R]:
     """Like `map`, with threads that take `chunk` items at a time and run only a little ahead."""
-    remaining, threads = iter(items), thread_count()
+    remaining, threads = iter(items), threads or thread_count()
     pending: collections.deque[Future[list[R]]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     try:

@@ -118,6 +118,34 @@ def test_a_linen_module(tmp_path):
         random_model(Own(sorts=True)).export(tmp_path / "sorts.onnx")
 
 
+class Applying(nn.Module):
+    function: object
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(10)(self.function(x).astype(float).reshape(x.shape[0], -1))
+
+
+@pytest.mark.parametrize(
+    ("primitive", "function"),
+    [
+        ("and", lambda x: x.astype(int) & 1),
+        ("not", lambda x: ~x.astype(int)),
+        ("select_n", lambda x: jax.lax.select_n((x > 0.5).astype(int), x, -x)),
+        ("reduce_window_sum", lambda x: nn.avg_pool(x, (2, 2), padding=[(2, 2), (2, 2)])),
+        ("conv_general_dilated", lambda x: nn.Conv(2, (3, 3), padding=[(-1, 0), (0, 0)])(x)),
+    ],
+)
+def test_what_onnxruntime_could_not_run_is_refused(primitive, function, tmp_path):
+    with pytest.raises(ValueError, match=f"JAX's {primitive} "):
+        random_model(Applying(function)).export(tmp_path / "model.onnx")
+
+
+def test_the_maximum_of_whole_numbers(tmp_path):
+    net = Applying(lambda x: jnp.maximum((4 * x).astype(jnp.uint32), 0))
+    check_export(random_model(net), tmp_path / "model.onnx")
+
+
 @pytest.mark.parametrize("step", REFUSED_STEPS, ids=repr)
 def test_histograms_and_widths_are_refused_by_name(step, tmp_path):
     model = dc.Model(nets.parse("2N"), {}, SHAPE, ("a", "b"), (step,))

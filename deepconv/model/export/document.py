@@ -39,11 +39,11 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
     with ops.targeting("gpu"):  # where a convolution is one primitive
         program = jax.make_jaxpr(tiling.probabilities if tiling else probabilities)(raw)
     graph = Graph(Tensor("tiles" if tiling else "images", (0, 1, 2, 3)), batch)
-    join = tiling.cut(graph, "images", "tiles") if tiling else str
+    if tiling:
+        graph.name(tiling.cut(graph, "images"), "tiles")
     (result,) = primitives.translate(graph, program, graph.input)
-    graph.nodes.append(
-        helper.make_node("Identity", [join(graph.arranged(result))], ["probabilities"])
-    )
+    answer = graph.arranged(result)
+    graph.name(tiling.join(graph, answer, "images") if tiling else answer, "probabilities")
     body = helper.make_graph(
         graph.nodes,
         "deepconv",

@@ -52,6 +52,10 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [result], result, **attributes))
         return result
 
+    def name(self, result: str, name: str) -> None:
+        """Gives a result a name that others refer to."""
+        self.nodes.append(helper.make_node("Identity", [result], [name]))
+
     def arranged(self, value: Value, order: Sequence[int] | None = None) -> str:
         """The name of `value` with its axes in `order`, by default JAX's."""
         if not isinstance(value, Tensor):
@@ -71,6 +75,7 @@ class Graph:
         return self.add("Expand", name, self.add("Concat", *sides, axis=0))
 
     def reshaped(self, name: str, shape: Sequence[Any]) -> str:
+        """Reshapes to a shape in which at most one side depends on the batch."""
         sides = [side if isinstance(side, int) else -1 for side in shape]
         return self.add("Reshape", name, np.array(sides, np.int64))
 

@@ -5,7 +5,6 @@ batch of such tiles, and join the results.
 """
 
 import math
-from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -50,11 +49,10 @@ class Tiling:
                 total += view.undo(jax.nn.softmax(scores)) / (len(views) * len(self._members))
         return jax.numpy.asarray(total)
 
-    def cut(self, graph: Graph, images: str, tiles: str) -> Callable[[str], str]:
-        """Adds the operators that make `tiles` of `images`. Returns what joins their results."""
+    def cut(self, graph: Graph, images: str) -> str:
+        """Adds the operators that make a batch of tiles of `images`, with mirrored borders."""
         add = graph.add
-        sides = [add("Shape", images, start=axis, end=axis + 1) for axis in (1, 2)]
-        counts = [add("Div", add("Add", side, [self._side - 1]), [self._side]) for side in sides]
+        sides, counts = self._grid(graph, images)
         cut = images
         for axis, side, count in zip((1, 3), sides, counts, strict=True):
             stop = add("Squeeze", add("Mul", count, [self._side]))
@@ -64,14 +62,21 @@ class Tiling:
             period = add("Max", add("Mul", last, [2]), [1])
             mirrored = add("Sub", last, add("Abs", add("Sub", add("Mod", places, period), last)))
             cut = add("Gather", cut, mirrored, axis=axis)
-        add("Reshape", add("Transpose", cut, perm=[0, 1, 3, 2, 4, 5]), [-1, *self.shape])
-        graph.nodes[-1].output[0] = tiles
+        return add("Reshape", add("Transpose", cut, perm=[0, 1, 3, 2, 4, 5]), [-1, *self.shape])
 
-        def join(results: str) -> str:
-            grid = add("Concat", [-1], *counts, [self._side, self._side, self._classes], axis=0)
-            lines = add("Transpose", add("Reshape", results, grid), perm=[0, 1, 3, 2, 4, 5])
-            padded = [add("Mul", count, [self._side]) for count in counts]
-            whole = add("Reshape", lines, add("Concat", [-1], *padded, [self._classes], axis=0))
-            return add("Slice", whole, [0, 0], add("Concat", *sides, axis=0), [1, 2])
+    def join(self, graph: Graph, results: str, images: str) -> str:
+        """Adds the operators that put the tiles' `results` together, at the size of `images`."""
+        add = graph.add
+        sides, counts = self._grid(graph, images)
+        grid = add("Concat", [-1], *counts, [self._side, self._side, self._classes], axis=0)
+        lines = add("Transpose", add("Reshape", results, grid), perm=[0, 1, 3, 2, 4, 5])
+        padded = [add("Mul", count, [self._side]) for count in counts]
+        whole = add("Reshape", lines, add("Concat", [-1], *padded, [self._classes], axis=0))
+        return add("Slice", whole, [0, 0], add("Concat", *sides, axis=0), [1, 2])
 
-        return join
+    def _grid(self, graph: Graph, images: str) -> tuple[list[str], list[str]]:
+        """The images' height and width, and the number of tiles along each."""
+        add = graph.add
+        sides = [add("Shape", images, start=axis, end=axis + 1) for axis in (1, 2)]
+        counts = [add("Div", add("Add", side, [self._side - 1]), [self._side]) for side in sides]
+        return sides, counts

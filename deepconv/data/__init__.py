@@ -4,9 +4,10 @@ from deepconv.data.annotated import read_picture
 from deepconv.data.catalogue import CATALOGUE
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.duplicates import picture_hashes
-from deepconv.data.files import find_images, read_images, read_in_parts
+from deepconv.data.files import find_images
 from deepconv.data.lazy import LazyImages
 from deepconv.data.loading import load, load_masks, load_objects, load_splits, load_test
+from deepconv.data.reading import read_images, read_in_parts
 from deepconv.data.streaming import stream
 
 __all__ = [

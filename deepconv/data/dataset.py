@@ -5,17 +5,15 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import lazy, limits, sampling
+from deepconv.data import checks, lazy, limits, sampling
 from deepconv.data.lazy import LazyImages
 
-_MOST_MAPS_OF_A_PICTURE = 4
 _IMAGES_SAMPLED_FOR_PEAK = 256
 
 
@@ -72,21 +70,23 @@ class Dataset:
         instances: ArrayLike | None = None,
         comparable: bool = False,
     ) -> None:
-        images = _checked_images(images)
-        labels, classes = _checked_labels(labels, classes, images.shape)
-        groups = None if groups is None else np.asarray(groups)
-        if groups is not None and groups.shape != (len(images),):
-            raise ValueError(
-                f"groups has shape {groups.shape}; give one value for each of the "
-                f"{len(images):,} images."
-            )
+        images = checks.checked_images(images)
+        labels, classes = checks.checked_labels(labels, classes, images.shape)
         peak = _default_peak(images) if peak is None else int(peak)
         if not 0 < peak <= np.iinfo(images.dtype).max:
             raise ValueError(f"peak={peak} must be a positive value that {images.dtype} can hold.")
-        vars(self).update(images=images, labels=labels, classes=classes, groups=groups, peak=peak)
-        files = None if files is None else np.asarray(files, object).reshape(len(images))
-        vars(self).update(source=source, official=official, comparable=official or comparable)
-        vars(self).update(files=files, instances=_checked_instances(instances, labels))
+        vars(self).update(  # past the guard of a frozen dataclass
+            images=images,
+            labels=labels,
+            classes=classes,
+            groups=checks.checked_groups(groups, len(images)),
+            source=source,
+            official=official,
+            peak=peak,
+            files=None if files is None else np.asarray(files, object).reshape(len(images)),
+            instances=checks.checked_instances(instances, labels),
+            comparable=official or comparable,
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -231,72 +231,6 @@ def _as_index(indices: ArrayLike | slice) -> np.ndarray | slice:
         return indices
     array = np.asarray(indices)
     return array if array.size else array.astype(int)
-
-
-def _checked_images(images: Any) -> np.ndarray | LazyImages:
-    if hasattr(images, "__array__") or not isinstance(images, LazyImages):
-        images = np.asanyarray(images)
-    if images.dtype not in (np.uint8, np.uint16):
-        raise TypeError(
-            f"images must be uint8 or uint16, not {images.dtype}. For values from 0 to 1, use "
-            "(images * 255).round().astype('uint8'); from 0 to 255, images.astype('uint8')."
-        )
-    if len(images.shape) != 4:
-        raise ValueError(
-            f"images must have shape (count, height, width, maps), not {images.shape}. "
-            "For grey images, use images[..., None]."
-        )
-    if 0 in images.shape:
-        raise ValueError(f"images has shape {images.shape}; a data set needs at least one image.")
-    _, height, width, maps = images.shape
-    if height <= _MOST_MAPS_OF_A_PICTURE < min(width, maps):
-        raise ValueError(
-            f"images has shape {images.shape}, which looks like channels first. Use "
-            "images.transpose(0, 2, 3, 1) to get (count, height, width, maps)."
-        )
-    return images
-
-
-def _checked_labels(
-    given: ArrayLike, names: Sequence[str] | None, shape: tuple[int, ...]
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    labels = np.asarray(given)
-    if labels.dtype.kind not in "iub":
-        raise TypeError(
-            f"labels must be integers, not {labels.dtype}. For names, use "
-            "classes, labels = np.unique(names, return_inverse=True)."
-        )
-    if labels.shape not in (shape[:1], shape[:3]):
-        raise ValueError(
-            f"labels must have shape {shape[:1]}, or {shape[:3]} for masks, not {labels.shape}. "
-            "For one-hot rows, use labels.argmax(1); for a column, labels.ravel()."
-        )
-    count = max(0, int(labels.max())) + 1 if names is None else len(names)
-    limits.check_class_count(count)
-    lowest = 0 if labels.ndim == 1 else -1
-    if labels.min() < lowest or labels.max() >= count:
-        where = np.argwhere((labels < lowest) | (labels >= count))[0]
-        raise ValueError(
-            f"labels[{', '.join(map(str, where))}] is {labels[tuple(where)]}, but with {count:,} "
-            f"classes a label must lie from {lowest} to {count - 1}. Correct or remove it."
-        )
-    classes = tuple(map(str, range(count) if names is None else names))
-    if repeated := [name for name, times in Counter(classes).items() if times > 1]:
-        raise ValueError(f"classes repeats {listed(repeated)}; give each class its own name.")
-    return labels.astype(np.int32, copy=False), classes
-
-
-def _checked_instances(given: ArrayLike | None, labels: np.ndarray) -> np.ndarray | None:
-    if given is None:
-        return None
-    instances = np.asarray(given)
-    fits = instances.dtype.kind in "iu" and instances.shape == labels.shape and labels.ndim == 3
-    if not fits or instances.min() < 0 or ((instances > 0) != (labels > 0)).any():
-        raise ValueError(
-            "instances must be whole numbers of the masks' shape, above 0 exactly where the labels "
-            "are. For one class, use labels=instances > 0."
-        )
-    return instances.astype(np.int32, copy=False)
 
 
 def _default_peak(images: np.ndarray | LazyImages) -> int:

@@ -11,8 +11,9 @@ import numpy as np
 
 from deepconv.data import limits, sampling
 from deepconv.data.dataset import Dataset, listed, peak_for
-from deepconv.data.files import Encoded, ImageFiles, Traits, refuse_unreadable
+from deepconv.data.files import Encoded, Traits, refuse_unreadable
 from deepconv.data.fitting import Form
+from deepconv.data.reading import ImageFiles
 
 # Larger images are scaled down to the area of this square, unless a size is given.
 DEFAULT_SIDE = 128

@@ -5,9 +5,9 @@ from typing import Any
 
 from deepconv.data import folders, tfds
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.files import ImageFiles
 from deepconv.data.fitting import Form
 from deepconv.data.listing import Listing, label_indices, split_named
+from deepconv.data.reading import ImageFiles
 from deepconv.data.sets.provenance import identified
 
 # As AlexNet was trained: the shorter side scaled to 256, and the middle square cut out.

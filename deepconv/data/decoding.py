@@ -73,6 +73,8 @@ def _decode_picture(content: bytes, side: int) -> np.ndarray:
         image: Image.Image = Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS)
     except UnidentifiedImageError:
         raise ValueError("not an image of a known format; save it as PNG, JPEG or TIFF") from None
+    except Image.DecompressionBombError:  # Pillow's own limit, which speaks of an attack.
+        raise limits.too_many_pixels("too many") from None
     limits.check_file_size(*image.size)
     _refuse_animation(image)
     image.draft(None, (side, side))

@@ -73,10 +73,10 @@ def _try_mirrors(folder: Path, download: Download) -> list[str]:
         url = mirror + download.name
         try:
             pooch.retrieve(url, download.checksum, download.name, folder, downloader=downloader)
+        except OSError as error:  # First: an unusable proxy or address is a ValueError too.
+            failures.append(f"{url}: {error}")
         except ValueError:
             failures.append(f"{url}: wrong checksum")
-        except OSError as error:
-            failures.append(f"{url}: {error}")
         else:
             return []
     return failures

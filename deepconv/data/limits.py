@@ -33,9 +33,12 @@ def check_file_size(width: int, height: int, planes: int = 1) -> None:
     if planes > MAX_MAPS:
         raise ValueError(f"it has {planes:,} planes, and the limit is {MAX_MAPS}; split it up")
     if (pixels := width * height * planes) > MAX_FILE_PIXELS:
-        raise ValueError(
-            f"it has {pixels:,} pixels, and the limit is {MAX_FILE_PIXELS:,}; scale it down"
-        )
+        raise too_many_pixels(f"{pixels:,}")
+
+
+def too_many_pixels(count: str) -> ValueError:
+    """The error for an image file over `MAX_FILE_PIXELS`."""
+    return ValueError(f"it has {count} pixels, and the limit is {MAX_FILE_PIXELS:,}; scale it down")
 
 
 def check_input_shape(shape: Sequence[int]) -> None:

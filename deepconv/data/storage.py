@@ -21,6 +21,10 @@ import numpy as np
 T = TypeVar("T")
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _READ_BYTES = 1 << 22
+_DAMAGE = (
+    *(ValueError, EOFError, struct.error),
+    *(gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, tarfile.TarError),
+)
 # The path and an opener of each file. An opener works until the next pair is asked for.
 _Members = Iterator[tuple[str, Callable[[], IO[bytes]]]]
 
@@ -158,10 +162,10 @@ def _plain_name(path: str) -> str:
 
 
 @contextlib.contextmanager
-def blaming(path: str) -> Iterator[None]:
-    """Names a file in the errors that reading a damaged one raises."""
-    damage = (ValueError, EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile)
+def blaming(path: str, *also: type[Exception]) -> Iterator[None]:
+    """Names a file in the errors that reading a damaged one raises, and in any of `also`."""
+    errors: tuple[type[Exception], ...] = (*_DAMAGE, *also)
     try:
         yield
-    except (*damage, tarfile.TarError, struct.error) as error:
+    except errors as error:
         raise ValueError(f"{path} is damaged: {error}. Delete it and get it again.") from error

@@ -1,18 +1,22 @@
 """Image classification sets of TensorFlow Datasets, read without TensorFlow."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 from deepconv.data.files import Encoded
 from deepconv.data.listing import Listing, in_natural_order, split_named
 
+_OTHER_OPEN_FILES = 1024
+
 
 def prepared_copy(data_folder: Path, name: str) -> Path | None:
     """Returns the folder of the newest version that TFDS has prepared there, if there is one."""
     name, _, version = name.partition(":")
     found = (data_folder / name).glob(f"{version or '*.*.*'}/dataset_info.json")
-    folders = in_natural_order(str(path.parent) for path in found)
+    # TFDS works in a folder such as "incomplete.A1B2C3_1.0.0", and renames it at the end.
+    folders = in_natural_order(str(p.parent) for p in found if "incomplete" not in p.parent.name)
     return Path(folders[-1]) if folders else None
 
 
@@ -99,6 +103,7 @@ def _list_split(
             f"{builder.data_dir} is in a format without random access. Prepare it in another "
             f"folder with `tfds build {builder.name} --file_format=array_record`."
         ) from None
+    _allow_open_files(sum(part.num_shards for part in builder.info.splits.values()))
     labels, groups = [], []
     for values in map(example, range(len(records))):
         labels.append(values[label].int64_list.value[0])
@@ -116,6 +121,16 @@ def _list_split(
         lambda index: stamp,
     )
     return Listing(encoded, [classes[index] for index in labels], groups or None, classes)
+
+
+def _allow_open_files(count: int) -> None:
+    """TFDS keeps every file open. ImageNet has 1,088, and a process usually may open 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if allowed < (needed := min(count + _OTHER_OPEN_FILES, most)):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, most))
 
 
 def _feature(builder: Any, kind: type, position: int) -> str:

@@ -40,7 +40,7 @@ def test_cmyk_becomes_rgb(save, suffix):
     assert np.abs(read(path, (8, 8, 3)) - np.array([200, 30, 90])).max() <= 2
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied(save, noise, suffix, orientation):
     exif = Image.Exif()
@@ -163,6 +163,8 @@ def test_limits_are_checked_from_the_header(save):
     huge = save("huge.png", png[:16] + struct.pack(">II", 50_000, 50_000) + png[24:])
     with pytest.raises(ValueError, match=r"huge\.png: it has 2,500,000,000 pixels"):
         read(huge, (8, 8, 3))
+    with pytest.raises(ValueError, match=r"huge\.pgm: .* limit is 170,000,000; scale it down"):
+        read(save("huge.pgm", b"P5 16320 12240 255 "), (8, 8, 3))
     with pytest.raises(ValueError, match="sides from 1 to 4,096"):
         read(huge, (100_000, 100_000, 3))
 

@@ -178,6 +178,12 @@ def test_failed_downloads_say_what_to_put_where(mirrors, digits, tmp_path):
     assert not list((tmp_path / "other/mnist").iterdir())
 
 
+def test_a_request_that_cannot_be_made_is_not_called_a_wrong_checksum(monkeypatch):
+    monkeypatch.setattr(mnist, "DOWNLOADS", [Download("a.gz", "md5:0", ("http:///",))])
+    with pytest.raises(FileNotFoundError, match="No host supplied"):
+        data.load("mnist")
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -270,6 +276,17 @@ def test_gtsrb_is_cropped_to_the_box_and_grouped_by_track(signs, save, tmp_path,
     assert train.groups.tolist() == [0, 0, 1, 2, 2, 3]
 
 
+def test_a_sign_may_have_a_comment_and_is_named_if_cut_short(signs, tmp_path):
+    images = signs("Training/00001", "GTSRB/Training/00001/GT-00001.csv", FRAMES, 1)
+    signs("Online-Test-sort/00001", "GTSRB/Online-Test-sort/00001/GT-00001.csv", ["00007"], 1)
+    path = next(tmp_path.rglob(f"{FRAMES[0]}.ppm"))
+    path.write_bytes(b"P6\n# saved again" + path.read_bytes()[2:])
+    assert_array_equal(data.load("gtsrb")[0].images, images[:, 6:54, 5:53])
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match=rf"{path.name} is damaged"):
+        data.load("gtsrb")
+
+
 def test_gtsrb_editions_are_told_apart_and_never_mixed(signs):
     signs("Training/00001", "GTSRB/Training/00001/GT-00001.csv", FRAMES, 1)
     signs("Online-Test-sort/00001", "GTSRB/Online-Test-sort/00001/GT-00001.csv", ["00007"], 1)
@@ -329,6 +346,13 @@ def test_letter_tasks_from_either_set(save, task, count, expected):
     assert (names(train), names(test), len(train.classes)) == (expected, expected, count)
     assert train.source.startswith("NIST SD 19 (part") and not train.official
     assert_array_equal(train.images[0, ..., 0], ELL)
+
+
+def test_a_damaged_scan_is_named(save):
+    path = save("data/letters/by_class/61/hsf_0/hsf_0_00000.png")
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"hsf_0_00000\.png is damaged"):
+        data.load("letters/lower")
 
 
 def gnt(character, scan):

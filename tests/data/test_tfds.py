@@ -1,5 +1,7 @@
 """Data sets that TFDS itself prepares here, from tiny builders and without TensorFlow."""
 
+import resource
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -82,3 +84,32 @@ def test_a_catalogue_set_is_read_from_its_tfds_copy(tmp_path, builder, folder, n
         assert_array_equal(by_label(train)[..., :1], IMAGES[:4])
     if name == "norb":
         assert_array_equal(by_label(train)[..., 1:], IMAGES[[-1, 0, 1, 2]])
+
+
+def test_a_preparation_that_was_killed_is_passed_over(tmp_path):
+    whole = data.load("tfds:tiny_shapes", data_dir=tmp_path)[0]
+    left = tmp_path / "tiny_shapes" / "incomplete.A1B2C3_2.0.0"
+    left.mkdir()
+    (left / "dataset_info.json").write_text("{")
+    assert data.load("tfds:tiny_shapes", data_dir=tmp_path)[0].fingerprint == whole.fingerprint
+
+
+class TinyShards(TinyShapes):
+    splits = (("train", range(60)),)
+
+    def _generate_examples(self, rows):
+        (_, example), *_ = super()._generate_examples([0])
+        return ((row, example) for row in rows)
+
+
+def test_a_set_may_have_more_files_than_a_process_may_open(tmp_path):
+    builder = TinyShards(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=60))
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with (tmp_path / "probe").open("w") as lowest_free:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free.fileno() + 30, usual[1]))
+    try:
+        train, _ = data.load("tfds:tiny_shards", data_dir=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+    assert_array_equal(train.images, IMAGES[[0] * 60])

@@ -1,6 +1,7 @@
 """The German Traffic Sign Recognition Benchmark (Stallkamp, Schlipsing, Salmen and Igel)."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,7 +40,6 @@ _TABLE = (
     rf"(?P<part>{_FINAL_TRAIN}|{_FIRST_TRAIN}|{_FIRST_TEST})(?:/images)?/(?P<folder>\d+/)gt-\d+\.csv"
     r"|gt-(?P<test>final|online)_test\.csv"
 )
-_PPM_HEADER = re.compile(rb"P6\s+(\d+)\s+(\d+)\s+255\s")
 
 
 class _Sign(NamedTuple):
@@ -131,12 +131,10 @@ def _read_part(folder: Path, part: str, signs: _Signs) -> Dataset:
 
     def place(file: tuple[re.Match[str], bytes]) -> str:
         match, content = file
-        path, header = match["path"].lower(), _PPM_HEADER.match(content)
-        with storage.blaming(match.string):
-            if not header:
-                raise ValueError("it is not a binary PPM image")
-            size = int(header[1]), int(header[2])
-            sign = Image.frombytes("RGB", size, content[header.end() :]).crop(signs[path].box)
+        path = match["path"].lower()
+        with storage.blaming(match.string, OSError):
+            sign = Image.open(io.BytesIO(content), formats=["PPM"]).convert("RGB")
+        sign = sign.crop(signs[path].box)
         images[rows[path]] = np.asarray(sign.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
         return path
 

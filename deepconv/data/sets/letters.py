@@ -46,7 +46,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
         match, content = file
         if (character := chr(int(match["code"], 16))) not in class_of:
             return None
-        with storage.blaming(match.string):
+        with storage.blaming(match.string, RuntimeError):  # which libpng's errors are
             scan = decode(content, side=_SIDE)[..., 0]
         is_test = match["partition"] == _TEST_PARTITION
         return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, side=_SIDE)

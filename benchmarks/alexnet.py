@@ -1,15 +1,19 @@
 """Trains AlexNet from a folder of JPEG files: does it fit them, and does the stream keep up?
 
 The files are 200 CIFAR-10 images, enlarged to ImageNet's usual 500x375 and given enough grain to
-be as large as its files.
+be as large as its files. `waited_share` is the part of a streamed epoch in which the step had no
+batch. On a CPU, decoding also takes cores from the step: `decode_core_ms` says how much an image.
 
 python -m benchmarks.alexnet [--json FILE] [--epochs N] [--steps N] [--batch_size N]
 """
 
 import argparse
 import tempfile
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -37,6 +41,41 @@ def write_files(folder: Path, data_dir: str | None) -> float:
     return round(sum(path.stat().st_size for path in folder.glob("train/*/*")) / IMAGES / 1e3, 1)
 
 
+def time_stream(
+    key: jax.Array, recipe: dc.Recipe, files: dc.data.Dataset, order: np.ndarray
+) -> dict[str, Any]:
+    """Times an epoch over `order` from the files, and one over the same images in memory."""
+    stream = dc.data.stream
+    waits: list[float] = []  # seconds in each epoch
+
+    def timed(data: dc.data.Dataset, indices: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        waits.append(0)
+        asked = time.perf_counter()
+        for batch in stream(data, indices):
+            waits[-1] += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def second_epoch(data: dc.data.Dataset) -> dict[str, float]:
+        return dc.fit(key, recipe.replace(epochs=2), data, progress=False).history[-1]
+
+    with mock.patch.object(dc.data, "stream", timed):
+        streamed = second_epoch(files.take(order))
+    began = time.process_time()
+    images = files.images[:]
+    decoding = time.process_time() - began
+    resident = second_epoch(dc.data.Dataset(images[order], files.labels[order], files.classes))
+    return {
+        "images_per_second": {
+            "streamed": round(streamed["images_per_second"]),
+            "resident": round(resident["images_per_second"]),
+        },
+        "streamed_share": round(resident["seconds"] / streamed["seconds"], 2),
+        "waited_share": round(waits[1] / streamed["seconds"], 3),
+        "decode_core_ms": round(1e3 * decoding / len(images), 2),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -54,10 +93,6 @@ def main() -> None:
         batch_size=flags.batch_size,
     )
 
-    def images_per_second(data: dc.data.Dataset) -> float:
-        model = dc.fit(key, recipe.replace(epochs=2), data, progress=False)
-        return model.history[-1]["images_per_second"]
-
     with tempfile.TemporaryDirectory() as scratch:
         results: dict[str, Any] = {
             "file_kb": write_files(Path(scratch, "imagenet"), flags.data_dir)
@@ -69,13 +104,7 @@ def main() -> None:
             results["train_error"] = dc.evaluate(model, files, precision="auto").error
         if flags.steps:
             order = np.arange(flags.steps * flags.batch_size) % IMAGES
-            held = dc.data.Dataset(files.images[:][order], files.labels[order], files.classes)
-            streamed, resident = images_per_second(files.take(order)), images_per_second(held)
-            results["images_per_second"] = {
-                "streamed": round(streamed),
-                "resident": round(resident),
-            }
-            results["streamed_share"] = round(streamed / resident, 2)
+            results |= time_stream(key, recipe, files, order)
     publish("alexnet", results, flags.json)
 
 

@@ -65,14 +65,24 @@ class Model(Predictor):
         return dataclasses.replace(self, net=self.net.with_pooling(kind), draws=draws)
 
     def probabilities(
-        self, batches: Any, used: int, key: jax.Array | None, dtype: Any
-    ) -> jax.Array:
-        """One compiled call on the first `used` of a stack of batches. `predict` prepares it."""
+        self, shape: nets.Shape, key: jax.Array | None, dtype: Any, *, compiled: bool
+    ) -> Callable[[Any, int, int], jax.Array]:
+        """What `predict` calls with a stack of batches, the first one's number, and how many count.
+
+        Args:
+            shape: Of the stack.
+            key: Each batch folds its number into it.
+            dtype: The type of the activations.
+            compiled: Whether to compile now, so that any thread can make the call.
+        """
         samples = isinstance(self.net, nets.Network) and self.net.samples_at_test
         if samples and key is None:
             raise ValueError(f"{self.net} samples at test time; pass key=jax.random.key(0)")
-        call = _over_batches(self.inference)
-        return call(self._device_variables, batches, used, key if samples else None, dtype)
+        call = _over_batches(self.inference, dtype)
+        fixed = self._device_variables, key if samples else None
+        if compiled:
+            call = call.lower(*fixed, jax.ShapeDtypeStruct(shape, self.pixel_type), 0, 0).compile()
+        return functools.partial(call, *fixed)
 
     @functools.cached_property
     def inference(self) -> Callable[..., jax.Array]:
@@ -136,20 +146,20 @@ def _inference(
 
 
 @functools.lru_cache(maxsize=64)
-def _over_batches(inference: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+def _over_batches(inference: Callable[..., jax.Array], dtype: Any) -> Any:
     def predict(
-        variables: nets.Variables, batches: jax.Array, used: int, key: jax.Array | None, dtype: Any
+        variables: nets.Variables, key: jax.Array | None, batches: jax.Array, first: int, used: int
     ) -> jax.Array:
         @jax.jit  # so that finding the result's shape does not trace the net again
         def one(number: jax.Array) -> jax.Array:
-            draw = None if key is None else jax.random.fold_in(key, number)
+            draw = None if key is None else jax.random.fold_in(key, first + number)
             return inference(variables, batches[number], draw, dtype)
 
-        first = jnp.int32(0)
+        zero = jnp.int32(0)
         if len(batches) == 1:
-            return one(first)
-        rows = jnp.zeros((len(batches), *one.eval_shape(first).shape))
-        rows = jax.lax.fori_loop(first, used, lambda at, rows: rows.at[at].set(one(at)), rows)
+            return one(zero)
+        rows = jnp.zeros((len(batches), *one.eval_shape(zero).shape))
+        rows = jax.lax.fori_loop(zero, used, lambda at, rows: rows.at[at].set(one(at)), rows)
         return jax.lax.collapse(rows, 0, 2)
 
-    return jax.jit(predict, static_argnums=4, compiler_options=ops.compiler_options())
+    return jax.jit(predict, compiler_options=ops.compiler_options())

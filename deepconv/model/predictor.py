@@ -11,14 +11,14 @@ import numpy as np
 
 from deepconv import files, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.model import scanning
+from deepconv.model import lanes, scanning
 
 if TYPE_CHECKING:
     from deepconv.model.model import Model
 
 # The most pixels and images in a batch, and the batches in a call. A CPU is fastest while
 # activations stay in its cache, and pays for fresh pages of working memory in every call.
-_LIMITS = {"cpu": (2**20, 128, 32), "accelerator": (2**22, 2048, 1)}
+_LIMITS = {"cpu": (2**20, 64, 32), "accelerator": (2**22, 2048, 1)}
 
 
 class Predictor:
@@ -65,24 +65,23 @@ class Predictor:
         images = self.check_images(images)
         dtype = ops.compute_dtype(precision)
         batches, size = self._call_shape(len(images))
-        pending: tuple[list[jax.Array], int] | None = None
-        for start in range(0, len(images), batches * size):
-            raw = np.asarray(images[start : start + batches * size])
-            count = len(raw)
-            if count < batches * size:  # one shape, so one compilation
-                raw, given = np.zeros((batches * size, *raw.shape[1:]), raw.dtype), raw
-                raw[:count] = given
-            raw = raw.reshape(batches, size, *raw.shape[1:])
-            shared = jax.device_put(raw) if len(self.members) > 1 else raw
-            outputs = [
-                member.probabilities(shared, -(-count // size), _fold(key, start, number), dtype)
-                for number, member in enumerate(self.members)
-            ]
-            if pending:  # fetched one batch late, so that the device is never idle
-                yield _fetch(*pending)
-            pending = outputs, count
-        if pending:
-            yield _fetch(*pending)
+        shape = (batches, size, *self.input_shape)
+        per_call = size * min(batches, max(1, math.ceil(len(images) / size / lanes.count())))
+        starts = range(0, len(images), per_call)
+        calls = [
+            member.probabilities(shape, _fold(key, number), dtype, compiled=len(starts) > 1)
+            for number, member in enumerate(self.members)
+        ]
+
+        def run(part: tuple[int, np.ndarray]) -> np.ndarray:
+            start, raw = part
+            stack = _filled(raw, shape)  # one shape, so one compilation
+            shared = jax.device_put(stack) if len(calls) > 1 else stack
+            outputs = [call(shared, start // size, -(-len(raw) // size)) for call in calls]
+            return np.stack([np.asarray(output)[: len(raw)] for output in outputs])
+
+        parts = ((start, np.asarray(images[start : start + per_call])) for start in starts)
+        yield from (lanes.side_by_side if len(starts) > 1 else map)(run, parts)
 
     def scan(
         self,
@@ -196,9 +195,14 @@ class Predictor:
         return images
 
 
-def _fold(key: jax.Array | None, start: int, member: int) -> jax.Array | None:
-    return None if key is None else jax.random.fold_in(jax.random.fold_in(key, start), member)
+def _fold(key: jax.Array | None, member: int) -> jax.Array | None:
+    return None if key is None else jax.random.fold_in(key, member)
 
 
-def _fetch(outputs: list[jax.Array], count: int) -> np.ndarray:
-    return np.stack([np.asarray(output)[:count] for output in outputs])
+def _filled(raw: np.ndarray, shape: nets.Shape) -> np.ndarray:
+    """`raw` as a stack of batches, with black images after the last."""
+    if raw.size == math.prod(shape):
+        return raw.reshape(shape)
+    stack = np.zeros(shape, raw.dtype)
+    stack.reshape(-1, *raw.shape[1:])[: len(raw)] = raw
+    return stack

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
 from deepconv import image, nets, ops
+from deepconv.model import lanes
+from deepconv.nets import depth_first
 from deepconv.nets.scanning import Scanner, scanner
 
 if TYPE_CHECKING:
@@ -100,7 +101,12 @@ def _add(
     tile: int | None,
     dtype: np.dtype,
 ) -> None:
-    sides = [_tile_side(length, model, its_scanner.multiple, tile) for length in picture.shape[:2]]
+    # An image of one tile and one view is cut into strips, so that every lane has work.
+    strips = math.ceil(lanes.count() / len(views)) if ops.native_platform() == "cpu" else 1
+    sides = [
+        _tile_side(length, model, its_scanner.multiple, tile, fewest)
+        for length, fewest in zip(picture.shape, (strips, 1), strict=False)
+    ]
     # The pixel that each position of the mirrored image shows, on to the end of the last tile.
     rows, columns = (
         np.pad(np.arange(length), (before, after + -length % side), "reflect")
@@ -109,38 +115,44 @@ def _add(
     height, width = (
         side + seen - 1 for side, seen in zip(sides, model.net_input_shape, strict=False)
     )
-    compiled = _compiled(its_scanner.net, model.peak, dtype)
+    variables, scan_tile = (
+        model._device_variables,
+        _tile_scanner(its_scanner.net, model.peak, dtype),
+    )
+    blank = np.empty((height, width, picture.shape[2]), picture.dtype)
+    compiled = {
+        shape: scan_tile.lower(variables, jax.ShapeDtypeStruct(shape, picture.dtype)).compile()
+        for shape in {view.apply(blank).shape for view in views}
+    }
 
-    def add(area: np.ndarray, view: Symmetry, result: jax.Array) -> None:
-        area += share * view.undo(np.asarray(result))[: area.shape[0], : area.shape[1]]
+    def scanned(job: tuple[int, int, Symmetry]) -> np.ndarray:
+        top, left, view = job
+        raw = view.apply(picture[rows[top : top + height]][:, columns[left : left + width]])
+        return view.undo(np.asarray(compiled[raw.shape](variables, np.ascontiguousarray(raw))))
 
-    pending = None
-    for top, left in itertools.product(*map(range, (0, 0), total.shape, sides)):
-        raw = picture[rows[top : top + height]][:, columns[left : left + width]]
-        for view in views:
-            result = compiled(model._device_variables, np.ascontiguousarray(view.apply(raw)))
-            if pending:  # added one tile late, so that the device is never idle
-                add(*pending)
-            pending = total[top : top + sides[0], left : left + sides[1]], view, result
-    if pending:
-        add(*pending)
+    jobs = list(itertools.product(*map(range, (0, 0), total.shape, sides), views))
+    for (top, left, _), result in zip(jobs, lanes.side_by_side(scanned, jobs), strict=True):
+        area = total[top : top + sides[0], left : left + sides[1]]
+        area += share * result[: area.shape[0], : area.shape[1]]
 
 
-def _tile_side(length: int, model: "Model", multiple: int, tile: int | None) -> int:
+def _tile_side(length: int, model: "Model", multiple: int, tile: int | None, fewest: int) -> int:
     if tile is None:
         machine = "cpu" if ops.native_platform() == "cpu" else "accelerator"
         stages = model.net.stages(model.net_input_shape)
         widest = max(stage.output_shape[-1] for stage in stages)
         longest = min(_LONGEST_TILE[machine], math.isqrt(_TILE_VALUES[machine] // widest))
-        tile = math.ceil(length / math.ceil(length / longest) / _TILE_STEP) * _TILE_STEP
+        # A strip much thinner than the window would mostly repeat its neighbours' work.
+        count = max(math.ceil(length / longest), min(fewest, length // model.net_input_shape[0]))
+        tile = math.ceil(length / count / _TILE_STEP) * _TILE_STEP
     return math.ceil(min(tile, length + _TILE_STEP) / multiple) * multiple
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(net: nets.Network, peak: int, dtype: np.dtype) -> Callable[..., jax.Array]:
+def _tile_scanner(net: nets.Network, peak: int, dtype: np.dtype) -> Any:
     def probabilities(variables: nets.Variables, raw: jax.Array) -> jax.Array:
         images = image.to_float(raw[None], peak)
-        return jax.nn.softmax(nets.forward(net, variables, images, train=False, dtype=dtype)[0][0])
+        return jax.nn.softmax(depth_first.scores(net, variables, images, dtype)[0])
 
     return jax.jit(probabilities, compiler_options=ops.compiler_options())
 

@@ -1,7 +1,7 @@
 """The Linen module that runs a network's layers."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -18,6 +18,19 @@ from deepconv.nets.plan import plan
 
 OUTPUT = "output"
 """The name of the last layer with weights, which optimisers treat apart."""
+
+
+def named_steps(
+    layers: Sequence[Layer], *, train: bool, outermost: bool
+) -> Iterator[tuple[str, Layer]]:
+    """The steps that compute `layers`, each with the name of its variables."""
+    steps = plan(layers if train else with_moment_matching(layers))
+    weighted = [index for index, step in enumerate(steps) if step.wants_activation]
+    output = weighted[-1] if outermost and weighted else None
+    counts: collections.Counter[str] = collections.Counter()
+    for index, step in enumerate(steps):
+        yield OUTPUT if index == output else f"{step.name}{counts[step.name]}", step
+        counts[step.name] += 1
 
 
 class Scope(nn.Module):
@@ -41,13 +54,7 @@ class Scope(nn.Module):
 
     def run(self, layers: Sequence[Layer], x: jax.Array, *, outermost: bool = False) -> jax.Array:
         """Applies `layers` in turn, each in a scope of its own: conv0, pool0, conv1 and so on."""
-        steps = plan(layers if self.train else with_moment_matching(layers))
-        weighted = [index for index, step in enumerate(steps) if step.wants_activation]
-        output = weighted[-1] if outermost and weighted else None
-        counts: collections.Counter[str] = collections.Counter()
-        for index, step in enumerate(steps):
-            name = OUTPUT if index == output else f"{step.name}{counts[step.name]}"
-            counts[step.name] += 1
+        for name, step in named_steps(layers, train=self.train, outermost=outermost):
             x = Scope(self.train, self.layout, self.law, self.weights, name=name)(step, x)
         return x
 

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 
 import deepconv as dc
+from deepconv.model import lanes
 from deepconv.table import Table
 
 CLASSES = ("a", "b", "c")
@@ -110,6 +111,19 @@ def test_pooling_swaps_and_stochastic_n():
         np.testing.assert_array_equal(sampling.predict(images, key=key)[:, 0], answers)
     with pytest.raises(ValueError, match="pass key="):
         sampling.predict(images)
+
+
+def test_answers_and_draws_do_not_depend_on_the_number_of_cores(monkeypatch):
+    params = {"output": {"kernel": np.float32([[1, 0]]), "bias": np.zeros(2, np.float32)}}
+    model = dc.Model(dc.nets.parse("SP2-2N"), {"params": params}, (2, 2, 1), ("a", "b"))
+    images = np.random.default_rng(0).integers(0, 256, (5001, 2, 2, 1), np.uint8)
+    answers = []
+    for count in 1, 3, 4:
+        monkeypatch.setattr(lanes, "count", lambda count=count: count)
+        answers.append(model.with_pooling("stochastic").predict(images, key=jax.random.key(0)))
+        np.testing.assert_array_equal(answers[-1], answers[0])
+    drawn = 255 * np.log(answers[0][:, 0] / answers[0][:, 1])
+    assert abs(images.reshape(-1, 4) - drawn[:, None]).min(1).max() < 0.01
 
 
 def test_notebook_displays_escape_text(stored_committee, data):

@@ -7,7 +7,9 @@ import pytest
 import deepconv as dc
 from deepconv import nets, ops
 from deepconv.image import Histeq, Views
+from deepconv.model import lanes
 from deepconv.model.storage import variable_shapes
+from deepconv.nets import depth_first
 
 
 def random_model(notation, seed=0, **settings):
@@ -69,6 +71,15 @@ def test_scan_equals_window_by_window_on_random_nets(seed):
         layers.insert(0, f"{rng.integers(2, 6)}C{kernel}-{rng.choice(['MP', 'AP'])}{pool}")
     model = random_model(f"1x{side}x{side}-{'-'.join(layers)}-3N", seed)
     assert_scans_as_windows(model, picture_for(model, *rng.integers(3, 14, 2) * 2 + 1))
+
+
+def test_a_large_image_goes_fragment_by_fragment_and_in_strips_to_the_same_result(monkeypatch):
+    monkeypatch.setattr(lanes, "count", lambda: 3)
+    model = random_model("1x19x19-STD-32C2-MP2-BN-RELU-16C2-AP2-4C2-MP3-5N-3N")
+    picture = picture_for(model, 131, 301)
+    assert picture.size / 3 * 32 > depth_first._CACHED_VALUES
+    expected = model.predict(windows_of(picture, model)[::7])
+    np.testing.assert_allclose(model.scan(picture).reshape(-1, 3)[::7], expected, atol=1e-4)
 
 
 def test_tiles_leave_no_seams(small):

@@ -30,6 +30,14 @@ class Call(NamedTuple):
         return self.order.shape[-2] if self.span is None else int(self.span[1] - self.span[0])
 
 
+def for_lanes(lanes: Sequence[Sequence[Run]], placement: Placement) -> "Resident | Streamed":
+    """The feed of some lanes of runs. Only a run that trains alone can be streamed."""
+    firsts = [lane[0] for lane in lanes]
+    if is_resident(firsts[0]):
+        return Resident(firsts, placement)
+    return Streamed(firsts[0], placement)
+
+
 def is_resident(run: Run) -> bool:
     """Whether the whole data set is kept on the device, raw or preprocessed."""
     if run.program.peak is None:
@@ -47,13 +55,14 @@ class Resident:
     def __init__(self, lanes: Sequence[Run], placement: Placement) -> None:
         self._placement = placement
         self._steps_per_call = 1
-        images = {run.recipe.preprocess: run for run in lanes}
-        prepared = {steps: _images(run) for steps, run in images.items()}
+        one_of_each = {run.recipe.preprocess: run for run in lanes}
+        prepared = {preprocess: _images(run) for preprocess, run in one_of_each.items()}
         self._examples = placement.put_examples(
             [(prepared[run.recipe.preprocess], run.data.labels) for run in lanes]
         )
 
     def calls(self, orders: Sequence[np.ndarray]) -> Iterator[Call]:
+        """The calls that make an epoch, given each run's `Run.order`."""
         order = self._placement.put(orders)
         # Processes must make the same calls, so they cannot go by their clocks.
         if ops.native_platform() != "cpu" or self._placement.spans_processes:
@@ -76,6 +85,7 @@ class Streamed:
         self._data, self._placement = run.data, placement
 
     def calls(self, orders: Sequence[np.ndarray]) -> Iterator[Call]:
+        """A call for each batch, whose examples are only that batch."""
         (order,) = orders
         indices = np.where(order < 0, order[:, :1], order)
         places = np.where(order < 0, -1, np.arange(order.shape[1], dtype=np.int32))

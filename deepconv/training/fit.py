@@ -2,24 +2,21 @@
 
 import itertools
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
-from deepconv import files
 from deepconv.data import Dataset
-from deepconv.model import Committee, Model, storage
-from deepconv.training import loop, messages, sharing
+from deepconv.model import Committee, Model
+from deepconv.training import folders, loop, messages, sharing, waves
 from deepconv.training.devices import Devices, choose_devices
+from deepconv.training.member import Member, check_key
 from deepconv.training.placement import OneNetwork
 from deepconv.training.recipe import Recipe
-from deepconv.training.run import IDENTITY, Member, Run, check_key
-from deepconv.training.waves import waves
+from deepconv.training.run import Run
 
 Folder = str | os.PathLike[str]
-MEMBERS = "members"
 
 
 def fit(
@@ -79,10 +76,10 @@ def fit_committee(
     check_key(key)
     folder = Path(workdir).expanduser() if workdir else None
     with messages.together():
-        saved_size = _saved_size(folder) if folder else 0
+        saved_size = folders.committee_size(folder) if folder else 0
     starts = itertools.cycle([None] if start is None else start.members)
     members = [
-        Member(jax.random.fold_in(key, i), recipe, folder and folder / MEMBERS / str(i), source)
+        Member(jax.random.fold_in(key, i), recipe, folder and folders.of_member(folder, i), source)
         for i, (recipe, source) in enumerate(zip(recipes, starts, strict=False))
     ]
     committee = Committee(
@@ -136,43 +133,15 @@ def fit_members(
     try:
         if waiting and len(runs) == 1 and split_batches:
             with messages.together(lockstep=True):
-                wave = loop.Wave([runs], OneNetwork(chosen), "training")
-                return loop.train(wave, [sharing.first_state(runs[0])], options)
+                wave = loop.Wave([runs], OneNetwork(chosen))
+                return loop.train(wave, [sharing.first_state(runs[0])], options, "training")
         with messages.together():
-            trained = _train_own_share(runs, waiting, chosen, per_device, options)
+            trained = waves.train_own_share(runs, waiting, chosen, per_device, options)
     finally:
         for run in waiting:
             run.release()
     models |= sharing.spread_models(waiting, trained)
     return [models[run] for run in runs]
-
-
-def _train_own_share(
-    runs: list[Run],
-    waiting: list[Run],
-    devices: list[jax.Device],
-    per_device: int,
-    options: loop.Options,
-) -> dict[Run, Model]:
-    """Deals `waiting` to the devices, and trains those that fall to this process."""
-    local = [device for device in devices if device.process_index == jax.process_index()]
-    own = [run for number, run in enumerate(waiting) if devices[number % len(devices)] in local]
-    for run in own:
-        run.resume(run.claim())
-    models: dict[Run, Model] = {}
-    epoch_seconds = 0.0
-    for lanes, placement in waves(own, local, per_device):
-        if models and options.deadline and time.time() + epoch_seconds > options.deadline:
-            raise TimeoutError(f"out of time after {len(models)} nets; run again to resume")
-        numbers = ", ".join(str(runs.index(run) + 1) for lane in lanes for run in lane)
-        wave = loop.Wave(lanes, placement, f"net {numbers} of {len(runs)}")
-        try:
-            trained = loop.train(wave, [run.begin() for run in wave.runs], options)
-        except FloatingPointError as error:
-            raise FloatingPointError(f"{wave.title}: {error}") from None
-        models.update(zip(wave.runs, trained, strict=True))
-        epoch_seconds = sum(model.history[-1]["seconds"] for model in trained)
-    return models
 
 
 def _check_arguments(
@@ -185,31 +154,7 @@ def _check_arguments(
             )
     if per_device < 1:
         raise ValueError(f"per_device must be at least 1, got {per_device}")
-    folders = [member.workdir.resolve() for member in members if member.workdir]
-    if len(set(folders)) < len(folders):
-        shared = next(folder for folder in folders if folders.count(folder) > 1)
+    paths = [member.workdir.resolve() for member in members if member.workdir]
+    if len(set(paths)) < len(paths):
+        shared = next(path for path in paths if paths.count(path) > 1)
         raise ValueError(f"several members have the workdir {shared}; give each its own")
-
-
-def _saved_size(folder: Path) -> int:
-    """The size of the committee in `folder`. Refuses a folder where saving one would lose work."""
-    members = []
-    if (folder / storage.DESCRIPTION).exists():
-        members = _described_members(folder)
-        sources = [_described_members(folder / MEMBERS / str(n)) for n in range(len(members))]
-        ours = bool(members) and sources == [[member] for member in members]
-    else:
-        ours = not (folder / storage.WEIGHTS).exists() or (folder / MEMBERS).is_dir()
-    if not ours or (folder / IDENTITY).exists():
-        raise FileExistsError(
-            f"{folder} already holds a run or a model that is not made of the nets in"
-            f" {folder / MEMBERS}; choose another folder, or move that model's files away"
-        )
-    return len(members)
-
-
-def _described_members(folder: Path) -> list[object]:
-    try:
-        return list(files.read_json(folder / storage.DESCRIPTION)["members"])
-    except (FileNotFoundError, LookupError, TypeError):
-        return []

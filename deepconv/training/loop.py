@@ -37,56 +37,40 @@ class Wave:
 
     lanes: Sequence[Sequence[Run]]
     placement: Placement
-    title: str
 
     @property
     def runs(self) -> list[Run]:
         return [run for lane in self.lanes for run in lane]
 
 
-def train(wave: Wave, states: Sequence[step.State], options: Options) -> list[Model]:
-    """Takes the runs of `wave` from `states` to their last epoch."""
+def train(wave: Wave, states: Sequence[step.State], options: Options, title: str) -> list[Model]:
+    """Takes the runs of `wave` from `states` to their last epoch, showing `title` meanwhile."""
     runs, placement = wave.runs, wave.placement
     first = runs[0]
     epochs, done = first.recipe.epochs, len(first.history)
-    source: feed.Resident | feed.Streamed = (
-        feed.Resident([lane[0] for lane in wave.lanes], placement)
-        if feed.is_resident(first)
-        else feed.Streamed(first, placement)
-    )
+    source = feed.for_lanes(wave.lanes, placement)
     state = placement.put(states)
     stepper, saver = _Stepper(placement, first.program), _Saver(wave)
     progress = Progress(
-        wave.title, epochs=epochs, steps=first.steps_per_epoch, done=done, shown=options.progress
+        title, epochs=epochs, steps=first.steps_per_epoch, done=done, shown=options.progress
     )
     with contextlib.closing(progress):
         for epoch in range(done + 1, epochs + 1):
             began = time.perf_counter()
-            nothing = step.Totals(np.float32(0), np.float32(0), np.int32(0))
-            totals = placement.put([nothing] * len(runs))
+            totals = placement.put([step.NO_TOTALS] * len(runs))
             for call in source.calls([run.order(epoch) for run in runs]):
                 state, totals = stepper((state, totals), call)
-                sums = placement.get(totals)
+                sums = placement.get(totals)  # waits for the device
                 _refuse_divergence(max(int(each.diverged_at) for each in sums))
                 progress.advance(call.steps)
             compiling = stepper.take_compile_seconds()
             seconds = time.perf_counter() - began - compiling
             extras = _validate(wave, state, options.validation)
             for run, total, extra in zip(runs, sums, extras, strict=True):
-                metrics = {
-                    "epoch": epoch,
-                    "loss": float(total.loss) / len(run.data),
-                    "train_error": 100 * float(total.mistakes) / len(run.data),
-                    "images_per_second": len(run.data) * len(runs) / seconds,
-                    "seconds": seconds / len(runs),
-                    "compile_seconds": compiling / len(runs),
-                }
-                run.record(metrics | extra)
+                run.record({"epoch": epoch} | _metrics(wave, total, seconds, compiling) | extra)
             progress.finish_epoch([run.history[-1] for run in runs])
             if epoch < epochs:
-                late = options.deadline is not None and time.time() + seconds > options.deadline
-                if placement.spans_processes:  # one decision, whatever their clocks say
-                    late = any(messages.gather(late))
+                late = _would_be_late(placement, options.deadline, seconds)
                 saver.save(state, at_any_cost=late)
                 if late:
                     raise TimeoutError(f"out of time after epoch {epoch}; run again to resume")
@@ -104,6 +88,7 @@ class _Stepper:
         self._compile_seconds = 0.0
 
     def __call__(self, carry: Any, call: feed.Call) -> Any:
+        """Runs `step.advance`."""
         if self._compiled is None:
             began = time.perf_counter()
             self._compiled = self._advance.lower(carry, *call).compile(ops.compiler_options())
@@ -127,13 +112,31 @@ class _Saver:
     def save(self, state: Any, *, at_any_cost: bool) -> None:
         began = time.perf_counter()
         runs = self._wave.runs
-        if not any(run.writes for run in runs) or (began < self._next_save and not at_any_cost):
+        if not any(run.claimed for run in runs) or (began < self._next_save and not at_any_cost):
             return
         for run, its_state in zip(runs, _fetch(self._wave.placement, state), strict=True):
             run.checkpoint(its_state)
         cost = time.perf_counter() - began
         quick = ops.native_platform() == "cpu" and cost < QUICK_SAVE_SECONDS
         self._next_save = 0 if quick else began + cost / CHECKPOINT_SHARE
+
+
+def _metrics(wave: Wave, total: step.Totals, seconds: float, compiling: float) -> dict[str, float]:
+    """One run's figures for an epoch. The runs of a wave share its time equally."""
+    runs, examples = len(wave.runs), len(wave.runs[0].data)
+    return {
+        "loss": float(total.loss) / examples,
+        "train_error": 100 * float(total.mistakes) / examples,
+        "images_per_second": examples * runs / seconds,
+        "seconds": seconds / runs,
+        "compile_seconds": compiling / runs,
+    }
+
+
+def _would_be_late(placement: Placement, deadline: float | None, seconds: float) -> bool:
+    """Whether `seconds` more would pass the deadline, by the clock of any process of the step."""
+    late = deadline is not None and time.time() + seconds > deadline
+    return any(messages.gather(late)) if placement.spans_processes else late
 
 
 def _validate(wave: Wave, state: Any, validation: Dataset | None) -> list[dict[str, float]]:

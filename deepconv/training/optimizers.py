@@ -13,7 +13,7 @@ from deepconv.training.schedules import Linear, Schedule
 if TYPE_CHECKING:
     import optax
 
-Steps = int | jax.Array
+StepCount = int | jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Optimizer:
         if not all(limit is None or limit > 0 for limit in (self.max_norm, self.first_max_norm)):
             raise ValueError(f"max_norm and first_max_norm must be positive or None in {self}")
 
-    def build(self, steps: Steps, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         """The transformation for a run of `steps` steps whose matrix products are in `dtype`."""
         raise NotImplementedError
 
@@ -64,7 +64,7 @@ class Optimizer:
 
         return optax.add_decayed_weights(self.weight_decay, kernels)
 
-    def _descend(self, steps: Steps) -> "optax.GradientTransformation":
+    def _descend(self, steps: StepCount) -> "optax.GradientTransformation":
         import optax
 
         def layer_rate(path: Any, update: jax.Array, _: jax.Array) -> jax.Array:
@@ -106,7 +106,9 @@ class Ramp:
         if not (0 <= self.start < 1 and 0 < self.until <= 1):
             raise ValueError(f"{self} needs 0 <= start < 1 and 0 < until <= 1")
 
-    def build(self, final: float, steps: Steps, nesterov: bool) -> "optax.GradientTransformation":
+    def build(
+        self, final: float, steps: StepCount, nesterov: bool
+    ) -> "optax.GradientTransformation":
         import optax
 
         def momentum(step: jax.Array) -> jax.Array:
@@ -129,7 +131,7 @@ class SGD(Optimizer):
     nesterov: bool = False
     ramp: Ramp | None = None
 
-    def build(self, steps: Steps, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         import optax
 
         momentum = optax.trace(self.momentum, self.nesterov) if self.momentum else optax.identity()
@@ -144,7 +146,7 @@ class Adam(Optimizer):
 
     momentum: float = 0.9
 
-    def build(self, steps: Steps, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         import optax
 
         return optax.chain(optax.scale_by_adam(self.momentum), self._decay(), self._descend(steps))
@@ -154,7 +156,8 @@ class Adam(Optimizer):
 class Muon(Optimizer):
     """Nesterov momentum whose updates are orthogonalised (Jordan et al., 2024).
 
-    It reaches the papers' errors in about a tenth of their epochs.
+    It reaches the papers' errors in about a tenth of their epochs. Its rate, schedule, decay and
+    norm limits hold for the hidden kernels only; `others` has its own.
 
     Attributes:
         momentum: The share of past gradients that each step keeps.
@@ -169,7 +172,16 @@ class Muon(Optimizer):
     unit_norm: bool = False
     others: Optimizer = Adam(0.002)
 
-    def build(self, steps: Steps, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("output_rate_factor", "bias_rate_factor"):
+            if (factor := getattr(self, name)) != 1:
+                raise ValueError(
+                    f"{name}={factor} would do nothing, since Muon trains neither biases nor the"
+                    f" last layer; set it in `others`, as in others=Adam(0.002, {name}={factor})"
+                )
+
+    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         import optax
 
         def label(path: Any, leaf: jax.Array) -> str:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from deepconv import image, nets, settings, tasks
+from deepconv.data import Dataset
+from deepconv.model.model import net_input_shape
 from deepconv.training.optimizers import Muon, Optimizer
 
 if TYPE_CHECKING:
@@ -52,6 +54,8 @@ class Recipe:
         vars(self)["preprocess"] = (steps,) if isinstance(steps, image.Step) else tuple(steps)
         if not isinstance(self.net, nets.Network) and not hasattr(self.net, "apply"):
             raise TypeError(f"net must be notation, a Network or a Linen module, got {self.net!r}")
+        if isinstance(self.net, nets.Network):
+            _check_spellings(self.net)
         if not isinstance(self.optimizer, Optimizer) and not hasattr(self.optimizer, "update"):
             raise TypeError(
                 "optimizer must be like deepconv.Muon(rate=0.01) or optax.adam(1e-3),"
@@ -83,6 +87,11 @@ class Recipe:
         """`views`, at the size that the net is trained on."""
         return dataclasses.replace(self.views, crop=self.distort.crop)
 
+    def net_input_shape(self, data: Dataset) -> nets.Shape:
+        """The shape of what the net sees of an image of `data`: preprocessed, and cropped."""
+        raw = self.task.input_shape(self.net, data)
+        return net_input_shape(raw, self.preprocess, self.test_views)
+
     def describe(self) -> dict[str, Any]:
         """The recipe as JSON data. `Member.identity` adds the rest of what identifies a run."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -91,3 +100,13 @@ class Recipe:
         if not isinstance(self.optimizer, Optimizer):
             fields["optimizer"] = "optax transformation"
         return {name: settings.describe(value) for name, value in fields.items()}
+
+
+def _check_spellings(net: nets.Network) -> None:
+    """A run is identified, and its model saved, by the net's notation."""
+    for layer in nets.sequence.every_layer(net.layers):
+        if not vars(type(layer)).get("spelling"):
+            raise ValueError(
+                f"{type(layer).__name__} needs a `spelling` of its own, or a model with it would"
+                " load as another net"
+            )

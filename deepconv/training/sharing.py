@@ -36,7 +36,7 @@ def first_state(run: Run) -> step.State:
     """Process 0's starting state, since machines may differ in how they round or what they see."""
     leads = jax.process_index() == 0
     if leads:
-        run.resume(run.claim())
+        run.claim()
     if jax.process_count() == 1:
         return run.begin()
     run.resume(

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv import image, nets, tasks
+from deepconv.training import own_optimizer
 from deepconv.training.optimizers import Optimizer
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ class Totals(NamedTuple):
     diverged_at: Any
 
 
+NO_TOTALS = Totals(np.float32(0), np.float32(0), np.int32(0))
+
+
 @dataclasses.dataclass(frozen=True)
 class Program:
     """The part of a recipe that is compiled in. Runs with equal programs share a compilation.
@@ -56,9 +61,10 @@ class Program:
     batch_sharding: jax.sharding.Sharding | None = None
 
     def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformation":
+        """The optimiser for a run of `steps` steps."""
         if isinstance(self.optimizer, Optimizer):
             return self.optimizer.build(steps, self.dtype)
-        return self.optimizer
+        return own_optimizer.adapted(self.optimizer)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -70,43 +76,6 @@ def start(program: Program, law: nets.Init, key: jax.Array, sample: jax.Array, s
     optimizer = program.transformation(steps).init(variables["params"])
     key_data = jax.random.key_data(train_key)
     return State(variables, optimizer, key_data, jnp.int32(0), jnp.int32(steps))
-
-
-def update(
-    program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
-) -> tuple[State, jax.Array, jax.Array]:
-    """One step on one batch, in which padding has weight 0.
-
-    Returns:
-        The next state, and the batch's summed loss and mistakes.
-    """
-    import optax
-
-    key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-    distort_key, net_key = jax.random.split(key)
-    task, params = program.task, state.variables["params"]
-    images, targets = task.augment(
-        distort_key, program.distort, _prepared(program, images), targets
-    )
-
-    def mean_loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, nets.Variables]]:
-        outputs, changed = task.forward(
-            program.net,
-            {**state.variables, "params": params},
-            images,
-            train=True,
-            key=net_key,
-            weights=weights,
-            dtype=program.dtype,
-        )
-        return jnp.sum(task.loss(outputs, targets) * weights) / weights.sum(), (outputs, changed)
-
-    (loss, (outputs, changed)), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
-    transformation = program.transformation(state.last_step)
-    updates, optimizer = transformation.update(gradients, state.optimizer, params)
-    variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    return state, loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
 
 
 def advance(
@@ -142,6 +111,45 @@ def advance(
 
     first, stop = (0, len(order)) if span is None else (span[0], span[1])
     return jax.lax.fori_loop(first, stop, step, carry)
+
+
+def update(
+    program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
+) -> tuple[State, jax.Array, jax.Array]:
+    """One step on one batch, in which padding has weight 0.
+
+    Returns:
+        The next state, and the batch's summed loss and mistakes.
+    """
+    import optax
+
+    key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+    distort_key, net_key = jax.random.split(key)
+    task, params = program.task, state.variables["params"]
+    images, targets = task.augment(
+        distort_key, program.distort, _prepared(program, images), targets
+    )
+
+    def mean_loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, nets.Variables]]:
+        outputs, changed = task.forward(
+            program.net,
+            {**state.variables, "params": params},
+            images,
+            train=True,
+            key=net_key,
+            weights=weights,
+            dtype=program.dtype,
+        )
+        return jnp.sum(task.loss(outputs, targets) * weights) / weights.sum(), (outputs, changed)
+
+    (loss, (outputs, changed)), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    # optax's line searches and `reduce_on_plateau` read the loss, under these names.
+    extras = {"value": loss, "grad": gradients, "value_fn": lambda params: mean_loss(params)[0]}
+    transformation = optax.with_extra_args_support(program.transformation(state.last_step))
+    updates, optimizer = transformation.update(gradients, state.optimizer, params, **extras)
+    variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
+    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
+    return state, loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
 
 
 def _prepared(program: Program, images: jax.Array) -> jax.Array:

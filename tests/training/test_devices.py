@@ -1,5 +1,7 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import deepconv as dc
@@ -34,6 +36,14 @@ def test_two_members_on_a_device_equal_members_alone(recipe, train, committee, g
     assert gap(dc.Committee(models), committee) < 1e-5
 
 
+def test_a_net_with_a_large_constant_trains_side_by_side(fit_committee, gap):
+    """JAX may pass such a constant as an argument, also to a program compiled ahead of time."""
+    table = np.linspace(0.5, 1, 1000, dtype=np.float32)
+    optimizer = optax.sgd(lambda step: 0.1 * jnp.asarray(table)[step])
+    recipe = dc.Recipe("4N", optimizer=optimizer, epochs=2, batch_size=13, precision="float32")
+    assert gap(*(fit_committee(2, recipe, devices=devices) for devices in (1, 2))) == 0
+
+
 def test_devices_are_checked():
     assert choose_devices(None) == jax.devices()[:1]
     assert choose_devices(np.int64(3)) == jax.devices()[:3]
@@ -49,11 +59,11 @@ def test_the_training_step_lowers_for_cuda(train):
     net = "W2-8C3p1-BN-GELU-MP2-R(8C3p1g2)-8C3p1t3-RELU-SP3s2-LRN3-D0.5-GAP-4N"
     distort = dc.image.Distort(rotate_degrees=10, elastic_alpha=8, elastic_sigma=2, cutout=2)
     recipe = dc.Recipe(net, distort=distort, precision="bfloat16")
-    key, zero = jax.random.key(0), np.float32(0)
+    key = jax.random.key(0)
     with ops.targeting("gpu"):
         plan = run.Run(Member(key, recipe), train)
         state = step.start.eval_shape(plan.program, recipe.init, key, train.images, 10)
-        carry = state, step.Totals(zero, zero, np.int32(0))
+        carry = state, step.NO_TOTALS
         arguments = plan.program, carry, plan.order(1), (train.images, train.labels), None
         traced = jax.jit(step.advance, static_argnums=0).trace(*arguments)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()

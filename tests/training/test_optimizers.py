@@ -67,6 +67,12 @@ def test_muon_leaves_biases_and_the_last_layer_to_its_other_optimiser():
         np.testing.assert_allclose(updates["output"][name], -0.5 * gradients["output"][name])
 
 
+@pytest.mark.parametrize("name", ["output_rate_factor", "bias_rate_factor"])
+def test_muon_refuses_a_factor_for_what_it_does_not_train(name):
+    with pytest.raises(ValueError, match=rf"others=Adam\(0.002, {name}=2\)"):
+        dc.Muon(**{name: 2})
+
+
 def test_the_default_recipe_learns(fit, held_out):
     model = fit(dc.Recipe("4C3-MP2-4N", epochs=50, batch_size=13))
     assert dc.evaluate(model, held_out).error < 5

@@ -1,4 +1,4 @@
-"""A user's own Linen module, optax transformation and preprocessing step."""
+"""A user's own layer, Linen module, optax transformation and preprocessing step."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -70,3 +70,41 @@ def test_changed_code_is_another_run(own_recipe, train):
     assert identity(nn.relu, 0.1) == first
     assert identity(nn.tanh, 0.1) != first
     assert identity(nn.relu, 0.2) != first
+
+
+def test_a_changed_array_in_the_code_is_another_run(train):
+    def identity(rate):
+        rates = jnp.full(1000, rate)  # large enough for JAX to make an argument of it
+        recipe = dc.Recipe("4N", optimizer=optax.sgd(lambda step: rates[step]))
+        return Member(jax.random.key(0), recipe).identity(train)
+
+    assert identity(0.1) == identity(0.1) != identity(0.2)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.chain(optax.add_noise(1e-4, 0.5, key=0), optax.adam(0.05)),
+        optax.chain(optax.adam(0.05), optax.contrib.reduce_on_plateau()),
+        optax.chain(optax.sgd(1), optax.scale_by_backtracking_linesearch(8)),
+    ],
+    ids=["holds a key", "reads the loss", "searches a line"],
+)
+def test_optax_transformations_with_other_needs_train_and_resume(
+    fit, train, held_out, gap, tmp_path, optimizer
+):
+    recipe = dc.Recipe("4N", optimizer=optimizer, epochs=4, batch_size=13, precision="float32")
+    model = fit(recipe)
+    assert dc.evaluate(model, held_out).error < 10
+    with pytest.raises(TimeoutError):
+        fit_members([Member(jax.random.key(0), recipe, tmp_path)], train, deadline=0)
+    assert gap(fit(recipe, workdir=tmp_path), model) == 0
+
+
+def test_a_layer_that_would_be_saved_as_another_is_refused():
+    class Doubled(dc.nets.Relu):
+        def __call__(self, x, scope):
+            return 2 * super().__call__(x, scope)
+
+    with pytest.raises(ValueError, match="Doubled needs a `spelling`"):
+        dc.Recipe(dc.nets.Network((dc.nets.Dense(8), Doubled(), dc.nets.Dense(4))))

@@ -2,7 +2,7 @@
 
 from deepconv.nets.activations import Dropout, Gelu, Linear, Relu, Scale, Sigmoid, Tanh
 from deepconv.nets.dropconnect import DropConnect, MeanDropConnect
-from deepconv.nets.fitted import Standardize, SubtractMean, Whiten
+from deepconv.nets.fitted import Standardize, SubtractMean, Whiten, Zca
 from deepconv.nets.forward import Net, Variables, forward, initialize, output_shape
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
@@ -24,7 +24,6 @@ from deepconv.nets.pooling import (
 )
 from deepconv.nets.residual import Residual
 from deepconv.nets.weighted import Conv, Dense
-from deepconv.nets.zca import Zca
 
 __all__ = [
     "NAMED",

@@ -102,7 +102,6 @@ class Dropout(Layer):
     rate: float
 
     spelling = "D{rate}"
-    may_be_zero = ("rate",)
 
     def __post_init__(self) -> None:
         if not 0 <= self.rate < 1:

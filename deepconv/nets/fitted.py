@@ -14,6 +14,9 @@ from deepconv.nets.weighted import Conv
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope
 
+MAX_ZCA_VALUES = 3 * 64 * 64
+"""The largest image. The matrix grows as the square of this, and fitting it as the cube."""
+
 
 @dataclasses.dataclass(frozen=True)
 class SubtractMean(Layer):
@@ -77,8 +80,7 @@ class Whiten(Layer):
         offsets = [(top, left) for top in range(self.size) for left in range(self.size)]
         patches = [images[:, top : top + rows, left : left + columns] for top, left in offsets]
         flat = jnp.concatenate(patches, axis=-1).reshape(-1, len(offsets) * maps)
-        variances, axes = jnp.linalg.eigh(jnp.matmul(flat.T, flat, precision="highest") / len(flat))
-        filters = axes * jax.lax.rsqrt(jnp.maximum(variances, 0) + self.epsilon)[None]
+        filters, _ = _whitening(flat, self.epsilon)
         return jnp.hstack([filters, -filters]).reshape(self.size, self.size, maps, -1)
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -89,3 +91,48 @@ class Whiten(Layer):
 
     def multiplications(self, shape: Shape) -> int:
         return self.size**2 * shape[-1] * math.prod(self.output_shape(shape))
+
+
+@dataclasses.dataclass(frozen=True)
+class Zca(Layer):
+    """`ZCA`: decorrelates the pixels of whole images, which still look like images afterwards.
+
+    It is fitted to up to 20,000 training images. The Maxout paper puts
+    `deepconv.image.GlobalContrastNorm` before it.
+
+    Attributes:
+        epsilon: `e0.1`: added to the eigenvalues, so that noise is not magnified.
+    """
+
+    epsilon: float = 0.1
+
+    spelling = "ZCA"
+    options: ClassVar = {"e": "epsilon"}
+    name = "zca"
+    fit_examples = 20_000
+
+    def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
+        shape, rows = scope.layout.to_nhwc(x).shape, scope.flatten(x)
+        centred = rows - scope.state("mean", lambda: rows.mean(0)).value[None]
+        matrix = scope.state("matrix", lambda: self._fit(centred)).value
+        return scope.layout.from_nhwc(ops.dense(centred.astype(x.dtype), matrix).reshape(shape))
+
+    def _fit(self, centred: jax.Array) -> jax.Array:
+        filters, axes = _whitening(centred, self.epsilon)
+        return jnp.matmul(filters, axes.T, precision="highest")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if math.prod(require_maps(shape)) > MAX_ZCA_VALUES:
+            raise ValueError(
+                f"it takes up to {MAX_ZCA_VALUES:,} values; W2 whitens patches instead"
+            )
+        return shape
+
+    def multiplications(self, shape: Shape) -> int:
+        return math.prod(shape) ** 2
+
+
+def _whitening(rows: jax.Array, epsilon: float) -> tuple[jax.Array, jax.Array]:
+    """The principal axes of `rows` as columns: scaled to give variance 1, and of length 1."""
+    variances, axes = jnp.linalg.eigh(jnp.matmul(rows.T, rows, precision="highest") / len(rows))
+    return axes * jax.lax.rsqrt(jnp.maximum(variances, 0) + epsilon)[None], axes

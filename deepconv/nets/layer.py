@@ -44,8 +44,16 @@ class Layer:
     spelled: ClassVar[list[type["Layer"]]] = []
 
     def __init_subclass__(cls) -> None:
-        if cls.__dict__.get("spelling"):
-            Layer.spelled.append(cls)
+        if not cls.__dict__.get("spelling"):
+            return
+        for other in [kind for kind in Layer.spelled if _form(kind) == _form(cls)]:
+            if other.__module__.startswith("deepconv.") and other.__module__ != cls.__module__:
+                raise ValueError(
+                    f"{cls.__name__}'s spelling {cls.spelling!r} reads as {other.__name__};"
+                    " choose other letters"
+                )
+            Layer.spelled.remove(other)  # as when a notebook's cell is run again
+        Layer.spelled.append(cls)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -83,13 +91,12 @@ class Layer:
         return ()
 
     def __str__(self) -> str:
-        values = {
-            field.name: _spell(getattr(self, field.name))
-            for field in dataclasses.fields(self)
-            if getattr(self, field.name) != field.default
-        }
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        values = {name: _spell(getattr(self, name)) for name in defaults}
         given = [
-            letter + values[field] for letter, field in self.options.items() if field in values
+            letter + values[name]
+            for letter, name in self.options.items()
+            if getattr(self, name) != defaults[name]
         ]
         return self.spelling.format(**values) + "".join(given)
 
@@ -119,6 +126,10 @@ def require_maps(shape: Shape) -> tuple[int, int, int]:
 def spell_shape(shape: Shape) -> str:
     """A shape as the papers write it, maps first: 3x32x32."""
     return "x".join(map(str, (shape[-1], *shape[:-1])))
+
+
+def _form(kind: type[Layer]) -> str:
+    return re.sub(r"{.*?}", "{}", kind.spelling).upper()
 
 
 def _spell(value: object) -> str:

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import math
 
@@ -103,3 +104,34 @@ def test_pooling_is_swapped_inside_blocks_too():
     assert not net.samples_at_test
     with pytest.raises(ValueError, match="write RELU before it"):
         nets.parse("4C3-MP2-2N").with_pooling("weighted")
+
+
+@pytest.fixture
+def define(monkeypatch):
+    """Defines a layer as a user would, and takes it out of the notation afterwards."""
+    monkeypatch.setattr(nets.Layer, "spelled", list(nets.Layer.spelled))
+
+    def define(text):
+        @dataclasses.dataclass(frozen=True)
+        class Own(nets.Layer):
+            slope: float = 0.1
+            spelling = text
+
+        return Own
+
+    return define
+
+
+def test_a_layer_that_is_defined_again_replaces_the_first(define):
+    define("OWN{slope}")
+    second = define("OWN{slope}")
+    assert nets.parse("OWN0.2-2N").layers[0] == second(0.2)
+
+
+def test_a_field_in_the_spelling_may_have_a_default(define):
+    assert str(define("OWN{slope}")()) == "OWN0.1"
+
+
+def test_a_spelling_that_is_taken_is_refused(define):
+    with pytest.raises(ValueError, match="reads as Dropout"):
+        define("d{slope}")

@@ -8,6 +8,7 @@ and the same command goes on from there.
 
 import argparse
 import concurrent.futures
+import functools
 import os
 import subprocess
 import sys
@@ -54,7 +55,7 @@ def plan(root: Path) -> Iterator[Batch]:
     tables = [
         Batch(name, f"{table}/*")
         for name, experiment in everything.items()
-        for table in dict.fromkeys(row.table for row in experiment.rows)
+        for table in experiment.tables
     ]
     repeats = [batch._replace(seeds=3) for batch in (*_TALKS, *tables)]
     planned: set[tuple[Batch, str]] = set()
@@ -147,6 +148,8 @@ def main() -> None:
         for batch in plan(Path()):
             print(*batch)
         return
+    if arguments.jobs < 1:
+        parser.error(f"--jobs must be at least 1, got {arguments.jobs}")
     if arguments.minutes is None:
         parser.error("give the time limit, as in --minutes=10")
     campaign = Campaign(arguments.workdir, 60 * arguments.minutes)
@@ -160,12 +163,9 @@ def main() -> None:
         )
     try:
         if "rows" in arguments.stages:
+            run_rows = functools.partial(campaign.run_rows, shared=arguments.jobs > 1)
             with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
-                list(
-                    pool.map(
-                        lambda b: campaign.run_rows(b, shared=arguments.jobs > 1), plan(Path())
-                    )
-                )
+                list(pool.map(run_rows, plan(Path())))
     finally:
         publish.publish([path.parent for path in arguments.workdir.glob("*/results.json")], Path())
     sys.exit(campaign.failed)

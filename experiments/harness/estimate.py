@@ -6,15 +6,13 @@ import jax
 
 from deepconv import Recipe, host, nets, ops
 from deepconv.data import Dataset
-from deepconv.model.model import net_input_shape
 
 
 def seconds(recipe: Recipe, train: Dataset) -> float:
     """The time of one net on one device, right to within a factor of about three."""
     if not isinstance(recipe.net, nets.Network):
         return 0.0
-    raw = recipe.task.input_shape(recipe.net, train)
-    shape = net_input_shape(raw, recipe.preprocess, recipe.test_views)
+    raw, shape = recipe.task.input_shape(recipe.net, train), recipe.net_input_shape(train)
     values = sum(math.prod(stage.output_shape) for stage in recipe.net.stages(shape))
     flops = 6 * recipe.net.multiplications(shape)
     if jax.default_backend() == "cpu":

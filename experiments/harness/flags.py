@@ -17,6 +17,9 @@ from experiments.harness.jobs import Request
 from experiments.harness.rows import Experiment, Row
 from experiments.harness.trial import Trial
 
+_REPEATED = "sample rows budget seeds epochs limit validate devices per_device"
+"""The flags that a record's command repeats as they were given."""
+
 
 def _define(experiment: Experiment) -> flags.FlagValues:
     """The flags, in a set of their own, so that experiments can be imported together."""
@@ -136,17 +139,7 @@ def _report(experiment: Experiment, measured: list[records.Record], request: Req
 def _command(experiment: Experiment, given: flags.FlagValues) -> str:
     """The command that measures the same rows again, without this machine's paths."""
     words = ["python", "-m", f"experiments.{experiment.name}"]
-    for name in (
-        "sample",
-        "rows",
-        "budget",
-        "seeds",
-        "epochs",
-        "limit",
-        "validate",
-        "devices",
-        "per_device",
-    ):
+    for name in _REPEATED.split():
         if name in given and given[name].present:
             words.append(given[name].serialize())
     if given.data:

@@ -11,7 +11,7 @@ import jax
 import deepconv as dc
 from deepconv import settings
 from deepconv.data import Dataset, catalogue
-from deepconv.training import Member
+from deepconv.training import Member, transfer
 from experiments.harness.pretraining import Pretraining
 from experiments.harness.rows import Experiment, Row
 from experiments.harness.trial import Trial
@@ -64,6 +64,11 @@ class Job:
         return [member for seed in self.seeds for member in seed]
 
     @property
+    def published_error(self) -> float | None:
+        """The row's, unless the data makes a comparison meaningless."""
+        return self.row.published_error if self.comparable else None
+
+    @property
     def identity(self) -> str:
         """Equal for two jobs only if, seed for seed, they measure the same thing."""
         nets = [member.identity(self.train) for member in self.seeds[0]]
@@ -83,7 +88,7 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
         pretraining = Pretraining(request.trial.recipe(row.pretrain), whole, nets)
     recipes = [request.trial.recipe(recipe) for recipe in row.recipes(request.budget)]
     if not comparable:  # a part of a set may lack some of its classes
-        recipes = [_with_outputs(recipe, len(train.classes)) for recipe in recipes]
+        recipes = [r.replace(net=transfer.with_outputs(r.net, len(train.classes))) for r in recipes]
     # Copies of a recipe are numbered across seeds, so that the five seeds of a single-net row are
     # the five copies in a committee, and each is trained once.
     drawn: collections.Counter[dc.Recipe] = collections.Counter()
@@ -102,14 +107,6 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     curve = any(each.curve for each in (row, *sharing))
     official = comparable and whole.official
     return Job(row, train, test, comparable, official, curve, seeds, pretraining)
-
-
-def _with_outputs(recipe: dc.Recipe, count: int) -> dc.Recipe:
-    net = recipe.net
-    if not (isinstance(net, dc.nets.Network) and isinstance(net.layers[-1], dc.nets.Dense)):
-        return recipe
-    layers = (*net.layers[:-1], dc.nets.Dense(count))
-    return recipe.replace(net=dataclasses.replace(net, layers=layers))
 
 
 @functools.cache

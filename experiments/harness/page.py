@@ -74,11 +74,11 @@ def _claims(everything: Mapping[str, Experiment], best: Mapping[str, Mapping[str
 
 def _section(experiment: Experiment, measured: Sequence[Record], root: Path) -> str:
     module = f"python -m experiments.{experiment.name}"
-    labels = "; ".join(dict.fromkeys(record["data"]["label"] for record in measured))
+    labels = report.data_labels(measured)
     parts = [f"## {experiment.title}\n", f"Measured on {labels}.\n" if labels else ""]
     parts.append(report.others(experiment).lstrip())
     pictures = sorted((root / FIGURES / experiment.name).glob("*.png"))
-    for table in dict.fromkeys(row.table for row in experiment.rows):
+    for table in experiment.tables:
         lines = [line for row in experiment.select([table]) for line in _lines(row, measured)]
         parts.append(
             f"### {table}\n\n`{module} --rows='{table}/*'`\n\n{Table(report.HEADER, lines)}\n"

@@ -48,11 +48,15 @@ def line(record: Record) -> tuple[str, ...]:
 
 def markdown(experiment: Experiment, measured: Sequence[Record]) -> str:
     """The table of `measured`, with the data that it was measured on and others' figures."""
-    labels = "; ".join(dict.fromkeys(record["data"]["label"] for record in measured))
     table = Table(HEADER, [line(record) for record in measured])
     comparable = any(record["data"]["comparable"] for record in measured)
     notes = committees(measured) + others(experiment) * comparable
-    return f"Errors in percent, on {labels}.\n\n{table}\n{notes}"
+    return f"Errors in percent, on {data_labels(measured)}.\n\n{table}\n{notes}"
+
+
+def data_labels(measured: Sequence[Record]) -> str:
+    """The data that some records were measured on."""
+    return "; ".join(dict.fromkeys(record["data"]["label"] for record in measured))
 
 
 def committees(measured: Sequence[Record]) -> str:

@@ -84,6 +84,11 @@ class Experiment:
     sample: Row | None = None
     label: str | None = None
 
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables, in their order."""
+        return list(dict.fromkeys(row.table for row in self.rows))
+
     def select(self, patterns: Sequence[str]) -> list[Row]:
         """The rows that match the globs, in their order. A table's name stands for its rows."""
         chosen: dict[str, Row] = {}
@@ -96,7 +101,7 @@ class Experiment:
                 )
             }
             if not matches:
-                tables = ", ".join(dict.fromkeys(f"{row.table}/*" for row in self.rows))
+                tables = ", ".join(f"{table}/*" for table in self.tables)
                 raise ValueError(f"no row matches {pattern!r}. The tables are {tables}; see --list")
             chosen |= matches
         return list(chosen.values())

@@ -8,7 +8,7 @@ import filelock
 import jax
 
 import deepconv as dc
-from deepconv.training import fit_members
+from deepconv.training import fit_members, folders, messages
 from deepconv.training.devices import choose_devices
 from experiments import provenance
 from experiments.harness import estimate, records, scoring
@@ -24,25 +24,27 @@ def run(experiment: Experiment, rows: Sequence[Row], request: Request) -> list[R
     """
     path = request.workdir / "results.json"
     jobs = [job_for(experiment, row, request) for row in rows]
-    found = {job.row.name: _finished(job, request, records.read(path)) for job in jobs}
+    known = records.read(path)
+    found = {job.row.name: _finished(job, request, known) for job in jobs}
     waiting = [job for job in jobs if not found[job.row.name]]
     _announce(experiment, waiting, len(jobs), request)
     try:
         for job in waiting:
-            if request.deadline and time.time() > request.deadline:
+            late = request.deadline is not None and time.time() > request.deadline
+            if any(messages.gather(late)):  # all processes stop, whatever their clocks say
                 raise TimeoutError
-            say(job.row.name)
+            _say(job.row.name)
             record = scoring.score(experiment, job, _train(job, request), request)
             found[job.row.name] = record
-            say(f"{job.row.name}: {record['test_error']:.2f}% error")
+            _say(f"{job.row.name}: {record['test_error']:.2f}% error")
             if jax.process_index() == 0:
                 records.merge(path, [record])
     except TimeoutError:
-        say("Out of time. The same command goes on from here.")
+        _say("Out of time. The same command goes on from here.")
     return [record for record in found.values() if record]
 
 
-def say(text: str) -> None:
+def _say(text: str) -> None:
     """Prints from the first process only."""
     if jax.process_index() == 0:
         print(text, flush=True)
@@ -56,7 +58,7 @@ def _finished(job: Job, request: Request, known: list[Record]) -> Record | None:
         "trial": str(request.trial),
         "identity": job.identity,
         "recipes": records.recipes_hash(job.row.recipes(request.budget)),
-        "published_error": job.row.published_error if job.comparable else None,
+        "published_error": job.published_error,
         "target": job.row.target,
     }
     alike = (record for record in known if wanted.items() <= record.items())
@@ -65,7 +67,7 @@ def _finished(job: Job, request: Request, known: list[Record]) -> Record | None:
 
 def _announce(experiment: Experiment, waiting: list[Job], count: int, request: Request) -> None:
     if len(waiting) < count:
-        say(f"{count - len(waiting)} of {count} rows are already in {request.workdir}.")
+        _say(f"{count - len(waiting)} of {count} rows are already in {request.workdir}.")
     if not waiting:
         return
     devices = choose_devices(request.devices)
@@ -73,19 +75,19 @@ def _announce(experiment: Experiment, waiting: list[Job], count: int, request: R
         member.workdir: estimate.seconds(member.recipe, job.train)
         for job in waiting
         for member in job.members
-        if member.workdir and not (member.workdir / "model.json").exists()
+        if member.workdir and not folders.is_finished(member.workdir)
     }
     total = sum(times.values()) / (1 if devices[0].platform == "cpu" else len(devices))
-    say(f"{experiment.title}, {request.budget} budget: {', '.join(j.row.name for j in waiting)}")
-    say(
+    _say(f"{experiment.title}, {request.budget} budget: {', '.join(j.row.name for j in waiting)}")
+    _say(
         f"Nets to train: {len(times)}. That takes roughly {estimate.in_words(total)} on"
         f" {provenance.describe_devices(devices)}. The same command resumes in {request.workdir}."
     )
     if any(job.curve for job in waiting) and not request.trial.validate:
-        say("Each epoch's validation error is on the test set, for the convergence figure only.")
+        _say("Each epoch's validation error is on the test set, for the convergence figure only.")
     if request.budget == "paper":
         for note in dict.fromkeys(filter(None, (job.row.reconstructed for job in waiting))):
-            say(f"Reconstructed: {note}")
+            _say(f"Reconstructed: {note}")
 
 
 def _train(job: Job, request: Request) -> list[dc.Model]:
@@ -108,14 +110,14 @@ def _train(job: Job, request: Request) -> list[dc.Model]:
 def _sole_trainer(job: Job, deadline: float | None) -> Iterator[None]:
     """Waits for any other command that is training these nets, so as to reuse them."""
     # The processes of one command share its nets on purpose.
-    folders = [m.workdir for m in job.members if m.workdir and jax.process_count() == 1]
+    workdirs = [m.workdir for m in job.members if m.workdir and jax.process_count() == 1]
     with contextlib.ExitStack() as held:
-        for folder in sorted(folders):
+        for folder in sorted(workdirs):
             lock = filelock.FileLock(folder / ".lock")
             try:
                 held.enter_context(lock.acquire(timeout=0))
             except filelock.Timeout:
-                say(f"Waiting for another command, which is training {folder}.")
+                _say(f"Waiting for another command, which is training {folder}.")
                 patience = -1 if deadline is None else max(0, deadline - time.time())
                 held.enter_context(lock.acquire(timeout=patience))
         yield

@@ -41,7 +41,7 @@ def score(experiment: Experiment, job: Job, models: Sequence[dc.Model], request:
         "row": row.name,
         "budget": request.budget,
         "trial": str(request.trial),
-        "published_error": row.published_error if job.comparable else None,
+        "published_error": job.published_error,
         "target": row.target,
         "test_error": statistics.fmean(errors),
         "test_error_spread": statistics.stdev(errors) if len(errors) > 1 else None,

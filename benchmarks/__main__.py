@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from benchmarks import contest, report, startup
+from benchmarks import RESULTS, contest, report, startup
 from benchmarks.cases import PRODUCT, Case, catalogue
-from benchmarks.pool import CORES, ROOT, Pool
+from benchmarks.pool import CORES, Pool
 from deepconv import files, host
 from experiments import provenance
 
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
         parser.error(f"--peers takes {' and '.join(report.PEERS)}, not {flags.peers!r}")
     if flags.jobs < 1 or not flags.seconds > 0:
         parser.error("--jobs and --seconds must be positive")
-    out = flags.out or ROOT / "results" / "benchmarks" / f"{flags.device}.json"
+    out = flags.out or RESULTS / f"{flags.device}.json"
     if out.suffix != ".json":
         parser.error(f"--out must name a .json file, not {out}")
     known = {case.name: case for case in catalogue(flags.device, flags.seed)}

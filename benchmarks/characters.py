@@ -8,7 +8,6 @@ python -m benchmarks.characters [--json FILE] [--writers N] [--steps N]
 
 import argparse
 import contextlib
-import resource
 import struct
 import tempfile
 import time
@@ -19,6 +18,7 @@ import jax
 import numpy as np
 
 import deepconv as dc
+from benchmarks import memory
 from benchmarks.standalone import publish
 from deepconv.training.progress import Progress
 from experiments.chinese import COLUMN
@@ -40,7 +40,7 @@ def write_files(folder: Path, writers: int) -> None:
 
 
 def peak_gb() -> float:
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2)
+    return round(memory.peak_bytes() / 1e9, 2)
 
 
 def main() -> None:

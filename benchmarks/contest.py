@@ -15,10 +15,10 @@ ROUNDS, ROUNDS_OF_LONG_TURNS = 5, 3
 LONG_TURN_SECONDS = 1.5
 FAR_BEHIND = 0.7
 """A variant under this share of its side's best takes no more turns."""
-BUSY = 0.2
-"""Turns are disturbed if other programs take this share of the CPU."""
 OUT_OF_REACH = 0.25
 """Nor does one with long turns, under this share of the best of all sides."""
+BUSY = 0.2
+"""Turns are disturbed if other programs take this share of the CPU."""
 
 
 def variants(case: Case, sides: Sequence[str], device: str) -> list[Variant]:

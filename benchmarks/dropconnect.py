@@ -4,7 +4,6 @@ python -m benchmarks.dropconnect [--json FILE] [--compile]
 """
 
 import argparse
-import re
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from benchmarks import memory
 from benchmarks.standalone import in_fresh_process, publish
 
 BATCH, INPUTS, OUTPUTS = 128, 800, 800
@@ -80,16 +80,12 @@ def _measure(once: Callable[[], Any], wait: Callable[[Any], Any]) -> dict[str, A
         wait(result)
         return (time.perf_counter() - began) / calls
 
-    before = _resident("VmRSS")
+    before = memory.resident_bytes()
     turn(1)
-    extra = _resident("VmHWM") - before
+    extra = memory.peak_bytes() - before
     calls = max(1, int(TURN_SECONDS / turn(1)))
     turns = [round(1e3 * turn(calls), 3) for _ in range(TURNS)]
     return {"ms": statistics.median(turns), "turns": turns, "extra_mb": round(extra / 1e6, 1)}
-
-
-def _resident(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def main() -> None:
@@ -109,7 +105,7 @@ def main() -> None:
         "times_as_fast": round(best["ms"] / ours["ms"], 1),
         "share_of_memory": round(ours["extra_mb"] / best["extra_mb"], 3),
     }
-    publish("dropconnect", results, flags.json)
+    publish("dropconnect", results, flags.json, ["torch"])
 
 
 if __name__ == "__main__":

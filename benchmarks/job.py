@@ -79,11 +79,12 @@ class Job(NamedTuple):
 def repeating(
     images: int, once: Callable[[], Any], wait: Callable[[Any], Any] = lambda result: None
 ) -> Job:
-    """The job of calling `once` again and again, and of waiting for the last result."""
+    """The job of calling `once` again and again, and waiting for the last result. It is warm."""
 
     def run(repeats: int) -> None:
         for _ in range(repeats):
             result = once()
         wait(result)
 
+    run(1)
     return Job(images, run)

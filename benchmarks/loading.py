@@ -4,26 +4,21 @@ python -m benchmarks.loading [--json FILE] [--folder DIR] [--repeats N] [--data_
 """
 
 import argparse
-import json
 import os
-import resource
-import shlex
 import statistics
-import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.standalone import in_fresh_process
-from deepconv import data, host
+from benchmarks import memory
+from benchmarks.standalone import in_fresh_process, in_turns, publish, timed
+from deepconv import data
 from deepconv.data import limits, parallel
 
 BATCH = 512
@@ -80,14 +75,8 @@ def load_with_torch(folder: Path, workers: int) -> None:
     torch.cat([images for images, _ in batches])
 
 
-def timed(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return round(time.perf_counter() - start, 3)
-
-
 def compare(folder: Path, repeats: int) -> dict[str, list[float]]:
-    """Times every way in turn, so that a slow spell of the machine falls on all of them."""
+    """The seconds that each way to load takes, after a warm-up."""
     load_with_torch(folder / "tenth", 0)
     data.load(folder / "tenth")
     cores = parallel.thread_count()
@@ -99,8 +88,7 @@ def compare(folder: Path, repeats: int) -> dict[str, list[float]]:
             for workers in (0, cores, 2 * cores)
         },
     }
-    rounds = [{name: timed(job) for name, job in jobs.items()} for _ in range(repeats)]
-    return {name: [one[name] for one in rounds] for name in jobs}
+    return in_turns(jobs, repeats)
 
 
 def stream_once(source: str | Path, data_dir: Path) -> dict[str, Any]:
@@ -110,13 +98,12 @@ def stream_once(source: str | Path, data_dir: Path) -> dict[str, Any]:
     batches = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // 128)
     list(data.stream(train, batches[:1]))  # Imports grain.
     seconds = timed(lambda: sum(map(len, data.stream(train, batches))))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "files": len(train),
         "image_shape": train.image_shape,
         "seconds": seconds,
         "images_per_second": round(len(train) / seconds),
-        "peak_memory_mb": round(peak / 1e6 * (1024 if sys.platform == "linux" else 1)),
+        "peak_memory_mb": round(memory.peak_bytes() / 1e6),
     }
 
 
@@ -141,10 +128,6 @@ def main() -> None:
     median = {name: statistics.median(times) for name, times in seconds.items()}
     best_peer = min(time for name, time in median.items() if name.startswith("DataLoader"))
     report = {
-        "command": shlex.join(["python", "-m", "benchmarks.loading", *sys.argv[1:]]),
-        "processor": host.processor_name(),
-        "cores": parallel.thread_count(),
-        "versions": {name: version(name) for name in ("imagecodecs", "pillow", "torch", "grain")},
         "seconds": seconds,
         "ratio": round(best_peer / median["deepconv"], 2),
         "time_for_ten_times_the_files": round(
@@ -152,10 +135,7 @@ def main() -> None:
         ),
         "streaming": streams,
     }
-    print(text := json.dumps(report, indent=2))
-    if flags.json:
-        flags.json.parent.mkdir(parents=True, exist_ok=True)
-        flags.json.write_text(text + "\n")
+    publish("loading", report, flags.json, ["imagecodecs", "pillow", "torch", "grain"])
 
 
 if __name__ == "__main__":

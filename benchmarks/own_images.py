@@ -6,7 +6,6 @@ python -m benchmarks.own_images [CASE ...] [--json FILE] [--folder DIR] [--seeds
 import argparse
 import json
 import os
-import shlex
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +21,8 @@ import numpy as np
 from PIL import Image
 
 import deepconv as dc
-from benchmarks.loading import timed
-from benchmarks.standalone import in_fresh_process
-from deepconv import files, host
+from benchmarks.standalone import in_fresh_process, in_turns, setting, timed
+from deepconv import files
 from deepconv.data import parallel
 
 Record = dict[str, Any]
@@ -104,11 +101,6 @@ def _cifar_model(folder: Path) -> Path:
     return saved
 
 
-def _in_turns(jobs: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    turns = [{name: timed(job) for name, job in jobs.items()} for _ in range(rounds)]
-    return {name: [turn[name] for turn in turns] for name in jobs}
-
-
 def predict(folder: Path) -> Record:
     """From 10,000 files to their labels, with both sides warm and the same network."""
     from benchmarks.cases import describe
@@ -117,19 +109,22 @@ def predict(folder: Path) -> Record:
 
     model: Any = dc.load(_cifar_model(folder))
     test, cores = folder / "cifar10" / "test", parallel.thread_count()
+    layers = describe(model.net.steps, model.input_shape)
 
-    def ours(precision: str, most: int | None = None) -> None:
-        paths = dc.data.find_images(test)[:most]
+    def ours(precision: str) -> None:
+        paths = dc.data.find_images(test)
         for read, images in dc.data.read_in_parts(paths, model.input_shape):
             list(classify.answers(model, read, images, precision))
 
     record = {}
     for precision in dict.fromkeys(["float32", dc.ops.compute_dtype().name]):
-        peer = own_images_torch.predictor(describe(model.net.steps, model.input_shape), precision)
-        ours(precision, 1024)
+        ours(precision)
         jobs: dict[str, Callable[[], object]] = {"deepconv": partial(ours, precision)}
-        jobs |= {f"DataLoader, {n} workers": partial(peer, test, n) for n in (0, 1, cores)}
-        seconds = _in_turns(jobs, 2)
+        for mode in ("eager", "compiled"):
+            peer = own_images_torch.predictor(layers, precision, compiled=mode == "compiled")
+            peer(test, 0)  # compiles for the last, shorter batch too
+            jobs |= {f"{mode}, {n} workers": partial(peer, test, n) for n in (0, 1, cores)}
+        seconds = in_turns(jobs, 2)
         own, *peers = map(statistics.median, seconds.values())
         record[precision] = {"seconds": seconds, "ratio": round(min(peers) / own, 2)}
     return record
@@ -140,7 +135,7 @@ def start(folder: Path) -> Record:
     model, picture = _cifar_model(folder), next((folder / "cifar10" / "test").glob("*/*.png"))
     command = partial(python, "-m", "deepconv", "predict", model, picture)
     first = timed(command)
-    seconds = _in_turns({"predict": command, "import jax": partial(python, "-c", "import jax")}, 5)
+    seconds = in_turns({"predict": command, "import jax": partial(python, "-c", "import jax")}, 5)
     whole, importing = map(statistics.median, seconds.values())
     return {"first_call": first, "seconds": seconds, "after_import": round(whole - importing, 2)}
 
@@ -188,14 +183,9 @@ def main() -> None:
                 measured = others[case](folder)
             else:
                 measured = {"runs": [train(case, folder, seed) for seed in range(flags.seeds)]}
-            words = ["python", "-m", "benchmarks.own_images", case, f"--seeds={flags.seeds}"]
-            measured |= {
-                "command": shlex.join(words[:4] if case in others else words),
-                "processor": host.processor_name(),
-                "cores": parallel.thread_count(),
-                "shared": flags.shared,
-                "versions": {name: version(name) for name in ("jax", "torch", "onnxruntime")},
-            }
+            words = [case] if case in others else [case, f"--seeds={flags.seeds}"]
+            measured |= setting("own_images", words, ["torch", "onnxruntime"])
+            measured["shared"] = flags.shared
             print(json.dumps({case: measured}, indent=1), flush=True)
             if flags.json:
                 earlier = files.read_json(flags.json) if flags.json.exists() else {}

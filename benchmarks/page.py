@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import RESULTS, ROOT, report
 from deepconv import files
 from deepconv.table import Table
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
-RESULTS = Path(__file__).parents[1] / "results" / "benchmarks"
+PAGE = ROOT / "docs" / "speed.md"
 
 
 def refreshed(page: str, folder: Path) -> str:

@@ -16,11 +16,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import ROOT
 from benchmarks.cases import Case
 from benchmarks.job import Variant
+from deepconv import host
 
-ROOT = Path(__file__).parents[1]
-CORES = len(os.sched_getaffinity(0))
+CORES = host.core_count()
 
 
 class Worker:

@@ -4,18 +4,12 @@ python -m benchmarks.preprocessing [--json FILE] [--images N] [--data_dir DIR]
 """
 
 import argparse
-import json
-import multiprocessing
-import resource
-import shlex
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +17,9 @@ import jax
 import numpy as np
 from skimage import color, exposure, filters, transform, util
 
-from deepconv import data, host, image
+from benchmarks import memory
+from benchmarks.standalone import in_fresh_process, setting, timed
+from deepconv import data, files, host, image
 
 Method = Callable[[np.ndarray], np.ndarray]
 
@@ -92,12 +88,6 @@ PEERS: dict[image.Step, Method | None] = {
 }
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def peer_speed(method: Method, raw: np.ndarray) -> float:
     """Returns images per second: the best of two runs on one thread and two on every core."""
     warnings.filterwarnings("ignore", "Conversion from CIE-LAB")
@@ -107,7 +97,7 @@ def peer_speed(method: Method, raw: np.ndarray) -> float:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(lambda batch: method(util.img_as_float32(batch)), batches))
 
-    return len(raw) / min(seconds(partial(run, threads)) for threads in (1, CORES) * 2)
+    return len(raw) / min(timed(partial(run, threads)) for threads in (1, CORES) * 2)
 
 
 def measure(step: image.Step, signs: Path) -> dict[str, Any]:
@@ -119,10 +109,9 @@ def measure(step: image.Step, signs: Path) -> dict[str, Any]:
     runs = []
     for _ in range(2):
         jax.clear_caches()
-        runs.append(seconds(lambda: image.preprocess_all([step], raw)))
+        runs.append(timed(lambda: image.preprocess_all([step], raw)))
     elapsed = min(runs)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = memory.peak_bytes()
     sample = raw[:: max(1, len(raw) // PEER_IMAGES)][:PEER_IMAGES]
     speed = peer_speed(peer, sample) if peer else None
     return {
@@ -139,15 +128,11 @@ def measure(step: image.Step, signs: Path) -> dict[str, Any]:
 
 def measure_all(raw: np.ndarray) -> Iterator[dict[str, Any]]:
     """Gives each step a fresh process, so that the peak memory is its own."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["deepconv.image"])
     with tempfile.TemporaryDirectory() as folder:
         signs = Path(folder) / "signs.npy"
         np.save(signs, raw)
         for step in PEERS:
-            with ProcessPoolExecutor(1, context) as pool:
-                row = pool.submit(measure, step, signs).result()
-            yield row
+            yield in_fresh_process(measure, step, signs)
 
 
 def main() -> None:
@@ -173,17 +158,8 @@ def main() -> None:
         print(f"| `{type(step).__name__}` | {' | '.join(cells)} |", flush=True)
 
     if flags.json:
-        report = {
-            "command": shlex.join(["python", "-m", "benchmarks.preprocessing", *sys.argv[1:]]),
-            "data": train.source,
-            "processor": host.processor_name(),
-            "cores": CORES,
-            "device": jax.devices()[0].device_kind,
-            "versions": {name: version(name) for name in ("jax", "scikit-image")},
-            "rows": rows,
-        }
-        flags.json.parent.mkdir(parents=True, exist_ok=True)
-        flags.json.write_text(json.dumps(report, indent=2) + "\n")
+        report = setting("preprocessing", sys.argv[1:], ["scikit-image"])
+        files.write_json(flags.json, report | {"data": train.source, "rows": rows})
 
 
 if __name__ == "__main__":

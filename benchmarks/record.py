@@ -14,8 +14,10 @@ from typing import Any
 import jax
 
 import deepconv as dc
+from benchmarks import RESULTS
+from benchmarks.standalone import setting
 from deepconv import files
-from experiments import cifar10, provenance
+from experiments import cifar10
 
 
 def summary(runs: list[tuple[float, float]]) -> dict[str, Any]:
@@ -38,8 +40,15 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.record", description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--airbench_log", type=Path, help="its output on the same card")
-    parser.add_argument("--out", type=Path, default=Path("results/benchmarks/record.json"))
+    parser.add_argument("--out", type=Path, default=RESULTS / "record.json")
     arguments = parser.parse_args()
+    if arguments.runs < 1:
+        parser.error(f"--runs must be at least 1, got {arguments.runs}")
+    peer = {}
+    if log := arguments.airbench_log:
+        if not (log.is_file() and (runs := airbench_runs(log.read_text()))):
+            parser.error(f"{log} holds no timed run of airbench94_muon.py")
+        peer = {"airbench": summary(runs)}
     dc.use_compilation_cache()
     train, test = dc.data.load("cifar10")
     assert test is not None
@@ -52,16 +61,11 @@ def main() -> None:
         return 100 - error, time.perf_counter() - began
 
     _, first_seconds = run(arguments.runs)
-    result = {"deepconv": summary([run(seed) for seed in range(arguments.runs)])}
-    if arguments.airbench_log:
-        result["airbench"] = summary(airbench_runs(arguments.airbench_log.read_text()))
+    result = {"deepconv": summary([run(seed) for seed in range(arguments.runs)])} | peer
     for side, figures in result.items():
         print(f"{side}: {figures['mean_accuracy']:.2f}% in {figures['mean_seconds']:.2f} s")
-    setting = {
-        "command": f"python -m benchmarks.record --runs={arguments.runs}",
-        "first_run_seconds": first_seconds,
-    }
-    files.write_json(arguments.out, result | setting | provenance.describe(jax.devices()[:1]))
+    report = result | {"first_run_seconds": first_seconds}
+    files.write_json(arguments.out, report | setting("record", [f"--runs={arguments.runs}"]))
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ import json
 import multiprocessing
 import shlex
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from deepconv import files
 from experiments import provenance
 
 
@@ -18,14 +20,33 @@ def in_fresh_process(job: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(job, *arguments).result()
 
 
-def publish(module: str, results: dict[str, Any], path: Path | None) -> None:
-    """Prints results with their command and device, and writes them to `path`."""
+def timed(job: Callable[[], object]) -> float:
+    """The seconds that `job` takes. It must itself wait for any device."""
+    began = time.perf_counter()
+    job()
+    return round(time.perf_counter() - began, 4)
+
+
+def in_turns(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Times every job in turn, so that a slow spell of the machine falls on all of them."""
+    turns = [{name: timed(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {name: [turn[name] for turn in turns] for name in jobs}
+
+
+def setting(module: str, arguments: Sequence[str], packages: Sequence[str] = ()) -> dict[str, Any]:
+    """What it takes to repeat a figure: command, device, commit, and versions with `packages`."""
     import jax
 
-    command = shlex.join(["python", "-m", f"benchmarks.{module}", *sys.argv[1:]])
-    setting = {"command": command} | provenance.describe(jax.devices())
-    text = json.dumps(setting | results, indent=2)
-    print(text)
+    described = provenance.describe(jax.devices()[:1])
+    described["versions"] |= provenance.versions(*packages)
+    return {"command": shlex.join(["python", "-m", f"benchmarks.{module}", *arguments])} | described
+
+
+def publish(
+    module: str, results: dict[str, Any], path: Path | None, packages: Sequence[str] = ()
+) -> None:
+    """Prints results with their setting, and writes them to `path`."""
+    report = setting(module, sys.argv[1:], packages) | results
+    print(json.dumps(report, indent=1))
     if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text + "\n")
+        files.write_json(path, report)

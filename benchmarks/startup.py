@@ -7,8 +7,9 @@ import tempfile
 import time
 from typing import Any
 
+from benchmarks import ROOT
 from benchmarks.cases import NETS
-from benchmarks.pool import ROOT, Pool
+from benchmarks.pool import Pool
 
 ROUNDS = 3
 _FIRST_STEP = f"""
@@ -48,8 +49,7 @@ def measure(pool: Pool) -> list[dict[str, Any]]:
             except subprocess.TimeoutExpired:
                 record["unfinished"] = True
                 break
-            # absl ends a successful --help with status 1, but prints no error.
-            if done.returncode and (done.stderr or not done.stdout):
+            if done.returncode:
                 record["failed"] = f"exit status {done.returncode}"
             else:
                 record["times"].append(round(time.monotonic() - began, 3))

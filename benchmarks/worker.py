@@ -4,12 +4,12 @@ import importlib
 import json
 import math
 import os
-import re
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks import memory
 from benchmarks.job import Job, Order, Variant
 
 SIDES = {"deepconv": "with_deepconv", "torch": "with_torch", "flax": "with_flax"}
@@ -29,11 +29,6 @@ class Timer:
             if took >= seconds / 2:
                 return self._job.images * self._repeats / took
             self._repeats = math.ceil(self._repeats * seconds / took)
-
-
-def _resident_peak() -> int:
-    # getrusage would report the parent's peak, which a child inherits.
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def _others_seconds() -> float:
@@ -62,7 +57,7 @@ def main() -> None:
         began, before = time.monotonic(), _others_seconds()
         rate = timer.turn(json.loads(line))
         others = (_others_seconds() - before) / (time.monotonic() - began)
-        peak = side.device_peak() if order.device == "gpu" else _resident_peak()
+        peak = side.device_peak() if order.device == "gpu" else memory.peak_bytes()
         reply(rate=rate, peak=peak, others=others)
 
 

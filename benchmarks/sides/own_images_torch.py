@@ -85,7 +85,9 @@ def train(
     return {"test_error": round(float(error), 2), "epochs": round(seen / len(images), 1)}
 
 
-def predictor(layers: Sequence[dict[str, Any]], precision: str) -> Callable[[Path, int], Tensor]:
+def predictor(
+    layers: Sequence[dict[str, Any]], precision: str, *, compiled: bool
+) -> Callable[[Path, int], Tensor]:
     """A default net with its normalisations folded away, from a folder and workers to labels."""
 
     def folded() -> Iterator[dict[str, Any]]:
@@ -98,6 +100,8 @@ def predictor(layers: Sequence[dict[str, Any]], precision: str) -> Callable[[Pat
 
     dtype = getattr(torch, precision)
     net = build([*folded()]).to(dtype).eval()
+    if compiled:  # freezing packs the weights once
+        net = torch.compile(net, dynamic=False, options={"freezing": True})
 
     @torch.inference_mode()
     def label(raw: Tensor) -> Tensor:
@@ -108,5 +112,4 @@ def predictor(layers: Sequence[dict[str, Any]], precision: str) -> Callable[[Pat
         loader = torch.utils.data.DataLoader(dataset, PREDICTION_BATCH, num_workers=workers)
         return torch.cat([label(raw) for raw, _ in loader])
 
-    label(torch.zeros(PREDICTION_BATCH, *layers[0]["shape"], dtype=torch.uint8))
     return predict

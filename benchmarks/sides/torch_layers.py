@@ -247,9 +247,8 @@ def build(described: Sequence[dict[str, Any]], members: int = 1) -> nn.Module:
     """The module for the layers that `cases.describe` gives."""
     layers = [Layer(**fields) for fields in described]
     for first, second in itertools.pairwise(range(len(layers))):
-        if (
-            layers[first].monotonic and layers[second].kind == "MaxPool"
-        ):  # the same, on fewer values
+        # After the pool, such an activation gives the same from fewer values.
+        if layers[first].monotonic and layers[second].kind == "MaxPool":
             layers[first], layers[second] = layers[second], layers[first]
     modules = [LAYERS[layer.kind](layer, members) for layer in layers]
     for before, module in itertools.pairwise(modules):

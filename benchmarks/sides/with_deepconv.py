@@ -43,7 +43,7 @@ def predict(order: Order) -> Job:
     ]
     model = dc.Committee(models) if order.members > 1 else models[0]
     precision = order.variant.precision
-    return _warm(repeating(order.batch, lambda: model.predict(images, precision=precision)))
+    return repeating(order.batch, lambda: model.predict(images, precision=precision))
 
 
 def distort(order: Order) -> Job:
@@ -55,19 +55,14 @@ def distort(order: Order) -> Job:
         keys = jax.random.split(key, CHAIN)
         return jax.lax.scan(lambda x, key: (distortion(key, x), None), images, keys)[0]
 
-    return _warm(repeating(CHAIN * order.batch, lambda: chain(key, images), jax.block_until_ready))
+    return repeating(CHAIN * order.batch, lambda: chain(key, images), jax.block_until_ready)
 
 
 def product(order: Order) -> Job:
     x = jax.random.normal(jax.random.key(0), (order.batch,) * 2, order.variant.precision)
     multiply = jax.jit(lambda a, b: jnp.dot(a, b, preferred_element_type=jnp.float32))
-    return _warm(repeating(1, lambda: multiply(x, x), jax.block_until_ready))
+    return repeating(1, lambda: multiply(x, x), jax.block_until_ready)
 
 
 def _classes(order: Order) -> tuple[str, ...]:
     return tuple(map(str, range(order.classes)))
-
-
-def _warm(job: Job) -> Job:
-    job.run(1)
-    return job

@@ -89,7 +89,6 @@ def predict(order: Order) -> Job:
         return members[0] if len(members) == 1 else torch.stack(members).mean(0)
 
     if device == "cpu":
-        probabilities(pieces[0])
         return repeating(order.batch, lambda: torch.cat([*map(probabilities, pieces)]).numpy())
 
     # Pinned buffers let the host stage one piece while the GPU works on the one before.
@@ -184,7 +183,6 @@ def _spreader(order: Order, count: int) -> Callable[[Callable[[int], Any]], list
 def _on_device(order: Order, images: int, once: Callable[[], Any]) -> Job:
     if order.device == "gpu":
         return repeating(images, _graphed(once), lambda _: torch.cuda.synchronize())
-    once()
     return repeating(images, once)
 
 

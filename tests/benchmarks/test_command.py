@@ -1,10 +1,11 @@
+import itertools
 import json
 
 import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import cases, contest, page, report
-from benchmarks.job import Variant
+from benchmarks.job import Variant, repeating
 from benchmarks.pool import Pool, end
 
 
@@ -107,3 +108,9 @@ def test_a_build_past_the_deadline_is_unfinished():
         cases.catalogue("cpu", 0)[0], Variant("deepconv", "float32")
     )
     assert worker.facts == {"unfinished": True}
+
+
+def test_a_job_is_warm_before_it_is_timed_and_waits_for_its_last_result():
+    calls, waited = itertools.count(1), []
+    repeating(1, lambda: next(calls), waited.append).run(3)
+    assert waited == [1, 4]

@@ -64,9 +64,7 @@ def filters(model: Predictor) -> Figure:
     Each is scaled on its own, with zero as middle grey. After a whitening layer they are shown as
     the filters on pixels that the two layers make together.
     """
-    kernels = np.moveaxis(_first_kernel(model), -1, 0)
-    largest = np.abs(kernels).max(axis=(1, 2, 3), keepdims=True)
-    drawn = tiles.pictures(0.5 + 0.5 * kernels / np.maximum(largest, 1e-12))
+    drawn = tiles.pictures(tiles.around_grey(np.moveaxis(_first_kernel(model), -1, 0)))
     columns = min(len(drawn), 2 * math.ceil(math.sqrt(len(drawn))))
     figure, _, _ = tiles.lay_out(tiles.wrap(drawn, columns), inches=max(0.5, 6 / max(columns, 6)))
     figure.set_facecolor("steelblue")  # any grey would merge with some of the weights

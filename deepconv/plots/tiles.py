@@ -34,6 +34,12 @@ def pictures(images: Any) -> np.ndarray:
     return values if values.shape[-1] == 3 else _side_by_side(values)[..., None].repeat(3, -1)
 
 
+def around_grey(images: np.ndarray, *, percentile: float = 100) -> np.ndarray:
+    """Signed images in [0, 1]: zero is grey, and that percentile of each one's sizes is white."""
+    full = np.percentile(np.abs(images), percentile, axis=(1, 2, 3), keepdims=True)
+    return (0.5 + 0.5 * images / np.maximum(full, 1e-12)).clip(0, 1)
+
+
 def _side_by_side(values: np.ndarray) -> np.ndarray:
     # Enlarged, or the line between two 5x5 kernels would be a fifth as wide as they are.
     zoom = max(1, 24 // values.shape[2]) if values.shape[3] > 1 else 1

@@ -12,15 +12,17 @@ from matplotlib.figure import Figure
 
 from deepconv import image, nets, ops
 from deepconv.model import Model, Predictor
+from deepconv.plots import tiles
 from deepconv.plots.sheets import sheet
 
 
 def unpooling(key: jax.Array, model: Predictor, raw_image: Any, *, draws: int = 8) -> Figure:
     """Zeiler and Fergus's pictures of an image, rebuilt from the net's last pooled maps.
 
-    Each pool puts its values back at drawn places, and each convolution applies its transposed
-    filters. The first row draws with the probabilities of the pass upwards. In the next rows, more
-    and more of the pools draw uniformly, from the top down.
+    Each pool puts its values back at drawn places, each rectifier drops those that are negative,
+    and each convolution applies its transposed filters. The first row draws with the probabilities
+    of the pass upwards. In the next rows, more and more of the pools draw uniformly, from the top
+    down. Each picture is scaled on its own, with zero as middle grey.
 
     Args:
         key: Decides the draws.
@@ -32,10 +34,8 @@ def unpooling(key: jax.Array, model: Predictor, raw_image: Any, *, draws: int = 
     pictures = np.asarray(jax.jit(functools.partial(rebuilt, member, draws=draws))(key, raw))
     pools = len(pictures) - 1
     names = ["feed-forward", *(f"uniform from pool {n} up" for n in range(pools, 0, -1))]
-    # Each is scaled on its own, with zero as middle grey.
-    largest = np.abs(pictures).max(axis=(2, 3, 4), keepdims=True)
-    pictures = 0.5 + 0.5 * pictures / np.maximum(largest, 1e-12)
-    return sheet({"image": raw, **dict(zip(names, pictures, strict=True))})
+    rows = (tiles.around_grey(row, percentile=99.5) for row in pictures)
+    return sheet({"image": raw, **dict(zip(names, rows, strict=True))})
 
 
 def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.Array:
@@ -65,6 +65,9 @@ def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.
             way_down.append(jax.vjp(draw, odds)[1])
         elif isinstance(layer, nets.Conv | nets.Whiten | nets.Pool):
             way_down.append(jax.vjp(functools.partial(apply, layer), x)[1])
+        elif layer.nonnegative(False):
+            # Negative values cannot have come from a rectifier, and would bury the image in noise.
+            way_down.append(lambda values: (jnp.maximum(values, 0),))
         x = apply(layer, x)
     for step in reversed(way_down):
         (x,) = step(x)

@@ -24,6 +24,16 @@ def test_values_go_back_to_places_drawn_by_their_share_or_uniformly():
     np.testing.assert_allclose((pictures > 0).mean(1), [[0.4, 0, 0, 0.6], [0.25] * 4], atol=0.04)
 
 
+def test_a_rectifier_drops_negative_values_on_the_way_down():
+    """Two maps copy the image, and the next layer takes twice the first less the second."""
+    first = {"kernel": np.ones((1, 1, 1, 2), "f"), "bias": np.zeros(2, "f")}
+    second = {"kernel": np.array([2, -1], "f").reshape(1, 1, 2, 1), "bias": np.zeros(1, "f")}
+    variables = {"params": {"conv0": first, "conv1": second}}
+    net = dc.Model(dc.nets.parse("2C1-RELU-1C1-RELU-SP2-2N"), variables, RAW.shape, ("a", "b"))
+    pictures = np.asarray(jax.jit(lambda: rebuilt(net, KEY, RAW[None], draws=2))())
+    np.testing.assert_allclose(pictures.sum((2, 3, 4)), 2 * (0.4**2 + 0.6**2), rtol=1e-5)
+
+
 def test_the_figure_has_a_row_for_each_way_to_draw():
     (axes,) = dc.plots.unpooling(KEY, model("1C1-RELU-SP2-2N"), RAW, draws=3).axes
     names = [label.get_text() for label in axes.get_yticklabels()]

@@ -2,9 +2,10 @@
 
 import argparse
 import json
+import warnings
 
 import deepconv as dc
-from deepconv.cli import classify, flags, pixels
+from deepconv.cli import classify, facts, flags, pixels, reports, tasks
 
 EXAMPLES = """
   deepconv evaluate model more_photos --report=errors.html
@@ -20,17 +21,36 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=flags.path, metavar="FILE", help="default: a file in the model's folder"
     )
-    pixels.define(parser)
+    flags.add_reading(parser)
     flags.add_overwrite(parser)
     flags.add_data_dir(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    import jax
+    import numpy as np
+
+    if options.report:
+        reports.check_target(options.report, overwrite=options.overwrite)
     model = dc.load(options.model)
-    pixels.check_flags(options, task := pixels.task_of(model))
-    figures = (classify if task == "classify" else pixels).evaluate(model, options)
-    summary = figures.pop("summary")
+    if isinstance(model.task, dc.tasks.Reconstruct):
+        raise ValueError(f"{options.model} has learned no classes yet; give it to train as --init")
+    tasks.check_flags(options, task := tasks.of_model(model))
+    steps = classify if task == "classify" else pixels
+    data = steps.load_test(options, model)
+    result = dc.evaluate(model, data, key=jax.random.key(0))
+    hashes = reports.load_hashes(options.model)
+    if hashes is not None and (known := np.isin(dc.data.picture_hashes(data), hashes).sum()):
+        warnings.warn(
+            f"the model was trained on {known:,} of these {len(data):,} images; expect a higher"
+            " error on new ones",
+            stacklevel=1,
+        )
+    path = reports.write_evaluation(options, model, data, train=hashes, evaluation=result)
+    reading = pixels.reading(options, task, model)
     if options.json:
-        print(json.dumps(figures))
+        figures = {"error": result.error, "count": result.count, **steps.figures(result)}
+        print(json.dumps(figures | reading | {"report": path and str(path)}))
     else:
-        print(f"Error: {summary}" + f"\nReport: {figures['report']}" * bool(figures["report"]))
+        facts.show(facts.of_reading(reading))
+        print(f"Error: {steps.summary(result)}" + f"\nReport: {path}" * bool(path))

@@ -1,64 +1,49 @@
-"""All that the subcommands do for segmentation and detection alone."""
+"""What training and evaluating do for segmentation and detection alone."""
 
 import argparse
-import collections
-import io
-import os
-import warnings
-from collections.abc import Iterator, Sequence
+import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import deepconv as dc
-from deepconv import files
-from deepconv.cli import classify, flags
+from deepconv.cli import tasks
 
-if TYPE_CHECKING:
-    import numpy as np
-
-COLUMNS = {
-    "segment": ("path", "label", "share", "pixels"),
-    "detect": ("path", "label", "confidence", "x", "y", "count"),
-}
-_Row = tuple[str | float, ...]
+_FEWEST_IMAGES_TO_SPLIT = 5
 
 
-def define(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags that say how masks and points are read."""
-    parser.add_argument(
-        "--ignore", metavar="VALUE", help="leave out this value or #colour of masks"
-    )
-    parser.add_argument(
-        "--radius",
-        type=float,
-        metavar="PIXELS",
-        help="how near a hit must be to a point (default: 6)",
-    )
-
-
-def task_of(model: "dc.model.Predictor") -> str:
-    """The --task that `model` was trained for."""
-    scans = isinstance(model.task, dc.tasks.PixelTask)
-    return type(model.task).__name__.lower() if scans else "classify"
-
-
-def check_flags(options: argparse.Namespace, task: str) -> None:
-    """Refuses a flag that `task` would pass over."""
-    users = {
-        **dict.fromkeys(("size", "preprocess"), ("classify",)),
-        **dict.fromkeys(("ignore", "overlays"), ("segment", "detect")),
-        **dict.fromkeys(("radius", "threshold"), ("detect",)),
-        "masks": ("segment",),
+def reading(
+    options: argparse.Namespace, task: str, model: "dc.model.Predictor | None" = None
+) -> dict[str, Any]:
+    """The `ignore` and `radius` to read labels with: those of the flags, else the model's."""
+    known = model.members[0].reading if model else {}
+    # Only mask files have a value to ignore. Arrays mark such pixels themselves.
+    ignore = options.ignore or (known.get("ignore") if Path(options.data).is_dir() else None)
+    radius = known.get("radius") if options.radius is None else options.radius
+    chosen = {
+        "ignore": None if str(ignore).lower() == "none" else ignore,
+        "radius": radius if task == "detect" else None,
     }
-    for name, tasks in users.items():
-        if getattr(options, name, None) is not None and task not in tasks:
-            raise ValueError(f"--{name} is for --task={' or '.join(tasks)}, and this is {task}")
+    return {name: value for name, value in chosen.items() if value is not None}
 
 
-def load(options: argparse.Namespace, form: dict[str, Any]) -> "dc.data.Splits":
+def remember(model: "dc.model.Predictor", labels: dict[str, Any], folder: Path) -> None:
+    """Saves with a trained model the `reading` of its labels, for `evaluate` and --init."""
+    if model.members[0].reading != labels:
+        members = [dataclasses.replace(member, reading=labels) for member in model.members]
+        saved = dc.Committee(members) if isinstance(model, dc.Committee) else members[0]
+        saved.save(folder, overwrite=True)
+
+
+def read(options: argparse.Namespace, task: str, **how: Any) -> "dc.data.Splits":
+    """The data's own splits. `how` is a `reading`, and perhaps the maps and the peak."""
+    loader = dc.data.load_masks if task == "segment" else dc.data.load_objects
+    return loader(options.data, data_dir=options.data_dir, **how)
+
+
+def load(options: argparse.Namespace, task: str, **how: Any) -> "dc.data.Splits":
     """The data to train on. A tenth is held out if nothing else is there to be scored."""
-    splits = _read(options, options.task, maps=form["maps"], peak=form["peak"])
-    if splits.validation or splits.test or len(splits.train) < 5:
+    splits = read(options, task, **how)
+    if splits.validation or splits.test or len(splits.train) < _FEWEST_IMAGES_TO_SPLIT:
         return splits
     return dc.data.Splits(*dc.training.hold_out(splits.train))
 
@@ -68,127 +53,31 @@ def recipe(
 ) -> "dc.Recipe":
     """The default recipe around the fields that flags have `given`."""
     kind = dc.tasks.Segment if task == "segment" else dc.tasks.Detect
-    distort = given.get("distort", dc.image.Distort())
-    made = dc.training.pixel_recipe(kind(symmetric=distort.flip and distort.quarter_turns), train)
+    if "distort" in given:
+        symmetric = given["distort"].flip and given["distort"].quarter_turns
+    else:
+        symmetric = start is not None and getattr(start.task, "symmetric", False)
+    made = dc.training.pixel_recipe(kind(symmetric=symmetric), train)
     if start:
-        made = made.replace(net=dc.training.transfer.with_outputs(start.net, len(train.classes)))
+        made = dc.training.transfer.continued(made, start, len(train.classes))
     return made.replace(**given)
 
 
-def evaluate(model: "dc.model.Predictor", options: argparse.Namespace) -> dict[str, Any]:
-    """Scores a saved model and writes a report. Returns the figures, with a "summary" in words."""
-    splits = _read(options, task_of(model), maps=model.input_shape[2], peak=model.peak)
-    data = splits.test or splits.validation or splits.train
-    result = dc.evaluate(model, data)
-    path = classify.report_on(model, data, result, None, options)
-    figures = {"error": result.error, "count": result.count, **result.metrics}
-    return figures | {"report": path and str(path), "summary": summary(result)}
+def load_test(options: argparse.Namespace, model: "dc.model.Predictor") -> "dc.data.Dataset":
+    """The data to evaluate `model` on."""
+    task = tasks.of_model(model)
+    form = {"maps": model.input_shape[2], "peak": model.peak}
+    splits = read(options, task, **form, **reading(options, task, model))
+    return splits.test or splits.validation or splits.train
 
 
-def predict(
-    model: "dc.model.Predictor", paths: Sequence[Path], options: argparse.Namespace
-) -> Iterator[list[_Row]]:
-    """Yields the rows of each image, and writes its mask and overlay if they are asked for.
-
-    Raises:
-        ValueError: At the end, naming the files that could not be read.
-    """
-    problems, totals = [], collections.Counter[str]()
-    names = _names(paths)
-    _check_outputs(paths, names, options)
-    for path, name in zip(paths, names, strict=True):
-        try:
-            picture = dc.data.read_picture(path, maps=model.input_shape[2], peak=model.peak)
-        except ValueError as error:
-            problems += str(error).splitlines()[1:]
-            continue
-        rows: list[_Row]
-        if isinstance(model.task, dc.tasks.Detect):
-            found: Any = model.detect(
-                picture, threshold=options.threshold, precision=options.precision
-            )
-            rows = _peak_rows(path, found, model.classes)
-            totals.update(model.classes[label] for label in found.labels)
-        else:
-            found = model.scan(picture, precision=options.precision).argmax(-1)
-            rows = _share_rows(path, found, model.classes)
-        if options.masks:
-            _write(options.masks / name, dc.data.masks.painted(found, model.classes), options)
-        if options.overlays:
-            _write(options.overlays / name, dc.plots.overlay(picture, found), options)
-        yield rows
-    if options.csv and isinstance(model.task, dc.tasks.Detect):
-        print("Found:", ", ".join(f"{totals[name]:,} of {name!r}" for name in model.classes[1:]))
-    if not (options.masks or options.overlays or isinstance(model.task, dc.tasks.Detect)):
-        warnings.warn("no masks were written; give --masks=DIR", stacklevel=1)
-    dc.data.files.refuse_unreadable([problem.strip() for problem in problems])
-
-
-def define_outputs(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags of `predict`."""
-    folder: dict[str, Any] = {"type": flags.path, "metavar": "DIR"}
-    parser.add_argument("--masks", help="write each image's mask there", **folder)
-    parser.add_argument("--overlays", help="draw what was found on each image there", **folder)
-    parser.add_argument("--threshold", type=float, help="the least score of a detection")
-
-
-def _read(options: argparse.Namespace, task: str, **form: Any) -> "dc.data.Splits":
-    form |= {"ignore": options.ignore, "data_dir": options.data_dir}
-    if task == "segment":
-        return dc.data.load_masks(options.data, **form)
-    radius = {} if options.radius is None else {"radius": options.radius}
-    return dc.data.load_objects(options.data, **radius, **form)
+def figures(result: "dc.tasks.Segmentation | dc.tasks.Detection") -> dict[str, Any]:
+    """What --json has beside the error and the count."""
+    return result.metrics
 
 
 def summary(result: "dc.tasks.Segmentation | dc.tasks.Detection") -> str:
     """The error and the other figures, in words."""
-    figures = ", ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
-    return f"{result.error:.2f}% in {result.count:,} images ({figures})"
-
-
-def _peak_rows(path: Path, peaks: "dc.tasks.Peaks", classes: Sequence[str]) -> list[_Row]:
-    """`count` is that of the row's class in its image. An image with nothing gets a row of 0."""
-    counts = collections.Counter(peaks.labels.tolist())
-    columns = (each.tolist() for each in (peaks.labels, peaks.scores, peaks.x, peaks.y))
-    return [
-        (str(path), classes[label], round(score, 4), x, y, counts[label])
-        for label, score, x, y in zip(*columns, strict=True)
-    ] or [(str(path), "", "", "", "", 0)]
-
-
-def _share_rows(path: Path, labels: "np.ndarray", classes: Sequence[str]) -> list[_Row]:
-    import numpy as np
-
-    counts = np.bincount(labels.ravel(), minlength=len(classes)).tolist()
-    pairs = zip(classes, counts, strict=True)
-    return [(str(path), name, round(count / labels.size, 6), count) for name, count in pairs]
-
-
-def _names(paths: Sequence[Path]) -> list[Path]:
-    """A name for each image's PNG: its place under the images' common folder, kept unique."""
-    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 - links keep their names
-    root = os.path.commonpath([path.parent for path in whole])
-    short = [path.relative_to(root).with_suffix(".png") for path in whole]
-    if len({str(name).casefold() for name in short}) == len(short):
-        return short
-    return [Path(f"{path.relative_to(root)}.png") for path in whole]
-
-
-def _check_outputs(paths: Sequence[Path], names: list[Path], options: argparse.Namespace) -> None:
-    """Even --overwrite must not put a mask in the place of an image, or of an overlay."""
-    taken = {path.resolve() for path in paths}
-    for folder in filter(None, (options.masks, options.overlays)):
-        written = {(folder / name).resolve() for name in names}
-        if clash := written & taken:
-            raise ValueError(
-                f"{min(clash)} would be replaced; give masks and overlays their own folders"
-            )
-        taken |= written
-
-
-def _write(path: Path, pixels: "np.ndarray", options: argparse.Namespace) -> None:
-    from PIL import Image
-
-    content = io.BytesIO()
-    Image.fromarray(pixels).save(content, "PNG")
-    files.write_new(path, content.getvalue(), overwrite=options.overwrite)
+    others = ", ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
+    images = "1 image" if result.count == 1 else f"{result.count:,} images"
+    return f"{result.error:.2f}% in {images} ({others})"

@@ -7,10 +7,11 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, flags, pixels
+from deepconv.cli import classify, flags, scanning, tasks
 
 EXAMPLES = """
   deepconv predict model picture.jpg
@@ -33,19 +34,21 @@ def define(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="auto is the faster on this machine; bfloat16 can change a close call",
     )
-    pixels.define_outputs(parser)
+    folder: dict[str, Any] = {"type": flags.path, "metavar": "DIR"}
+    parser.add_argument("--masks", help="write each image's mask there", **folder)
+    parser.add_argument("--overlays", help="draw what was found on each image there", **folder)
+    parser.add_argument("--threshold", type=float, help="the least score of a detection")
     flags.add_overwrite(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     model = dc.load(options.model)
-    pixels.check_flags(options, task := pixels.task_of(model))
-    header = _encoded([pixels.COLUMNS.get(task, classify.COLUMNS)])
+    tasks.check_flags(options, task := tasks.of_model(model))
+    header = _encoded([scanning.COLUMNS.get(task, classify.COLUMNS)])
     if options.csv and not options.overwrite:
         _refuse_foreign(options.csv, header)
-    for folder in filter(
-        None, (options.csv and options.csv.parent, options.masks, options.overlays)
-    ):
+    folders = (options.csv and options.csv.parent, options.masks, options.overlays)
+    for folder in filter(None, folders):
         files.check_writable(folder)
     paths = dc.data.find_images(options.paths)
     parts, count, unreadable = [header], 0, None
@@ -55,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
                 parts.append(_encoded(classify.answers(model, read, images, options.precision)))
                 count += len(read)
         else:
-            for rows in pixels.predict(model, paths, options):
+            for rows in scanning.answers(model, paths, options):
                 parts.append(_encoded(rows))
                 count += 1
     except ValueError as error:

@@ -2,107 +2,110 @@
 
 import argparse
 import io
-import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, flags
+from deepconv.cli import facts, flags, pixels, tasks
 from deepconv.table import Table
+
+if TYPE_CHECKING:
+    import numpy as np
+    from matplotlib.figure import Figure
 
 EXAMPLES = """
   deepconv show model
-  deepconv show photos --png=sheet.png"""
+  deepconv show photos --png=sheet.png
+  deepconv show slides --png=sheet.png --ignore=255    # images with their masks"""
 
 _MOST_CLASSES_LISTED = 100
 _MOST_CLASSES_DRAWN = 30
+_IMAGES_OF_A_CLASS = 12
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=flags.source, help=f"a model's folder, or {flags.DATA_HELP}")
     parser.add_argument(
-        "--png", type=flags.path, metavar="FILE", help="draw each class's images, or the filters"
+        "data", type=flags.source, metavar="source", help=f"a model's folder, or {flags.DATA_HELP}"
     )
+    parser.add_argument(
+        "--png", type=flags.path, metavar="FILE", help="draw some labelled images, or the filters"
+    )
+    flags.add_task(parser, "what the files seem to be for")
+    flags.add_reading(parser)
     flags.add_overwrite(parser)
     flags.add_data_dir(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    folder = Path(options.source)
+    folder = Path(options.data)
     if any((folder / name).exists() for name in ("model.json", "run.json", "members/0/run.json")):
         model = dc.load(folder)
         _show_model(model)
         figure = options.png and dc.plots.filters(model)
     else:
-        splits = dc.data.load_splits(options.source, data_dir=options.data_dir)
-        _show_data(splits)
-        if dc.data.pairs.are_images_and_masks(splits.train.classes):
-            warnings.warn(f"{options.source} {classify.HAS_MASKS}", stacklevel=1)
-        figure = options.png and dc.plots.sheet(_samples(splits.train))
+        tasks.check_flags(options, task := options.task or tasks.of_files(options.data))
+        reading = pixels.reading(options, task)
+        if task == "classify":
+            splits = dc.data.load_splits(options.data, data_dir=options.data_dir)
+        else:
+            splits = pixels.read(options, task, **reading)
+        facts.show(facts.of_data(splits) | facts.of_reading(reading))
+        _show_classes(splits)
+        figure = options.png and _samples(splits.train)
     if figure:
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
         files.write_new(options.png, picture.getvalue(), overwrite=options.overwrite)
 
 
-def print_facts(facts: dict[str, str]) -> None:
-    """Prints a line for each fact that is not empty."""
-    for name, fact in facts.items():
-        if fact:
-            print(f"{name + ':':15}{_printable(fact)}", flush=True)
-
-
-def facts_of_data(splits: "dc.data.Splits") -> dict[str, str]:
-    """What `show` and `train` say of a data set."""
-    train = splits.train
-    counts = [f"{len(part):,} {name}" for name, part in splits._asdict().items() if part]
-    return {
-        "Data": train.source + " (read from disk in every epoch)" * (not train.in_memory),
-        "Images": ", ".join(counts),
-        "Input size": _size(train.image_shape, train.peak),
-        "Classes": f"{len(train.classes):,}: {dc.data.dataset.listed(train.classes)}",
-    }
-
-
-def _size(shape: tuple[int, ...], peak: int) -> str:
-    height, width, maps = shape
-    kind = {1: "grey", 3: "colour"}.get(maps, f"{maps} maps")
-    return f"{height}x{width}, {kind}, values up to {peak}"
-
-
-def _printable(text: str) -> str:
-    """Names of files and classes may hold what a terminal would act on."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _show_data(splits: "dc.data.Splits") -> None:
+def _show_classes(splits: "dc.data.Splits") -> None:
     import numpy as np
 
-    print_facts(facts_of_data(splits))
-    classes = splits.train.classes
-    counts = {
-        name: np.bincount(part.labels[part.labels >= 0], minlength=len(classes))
-        for name, part in splits._asdict().items()
-        if part
-    }
-    rarest = np.sort(np.argsort(counts["train"], kind="stable")[:_MOST_CLASSES_LISTED])
-    rows = [(_printable(classes[c]), *(f"{n[c]:,}" for n in counts.values())) for c in rarest]
-    print(f"\n{Table(('class', *counts), rows)}")
-    if len(rows) < len(classes):
+    train = splits.train
+    counts = {name: _class_counts(part) for name, part in splits._asdict().items() if part}
+    unit = "" if train.labels.ndim == 1 else " pixels" if train.instances is None else " objects"
+    first = int(train.instances is not None)  # the background is no object
+    rarest = first + np.argsort(counts["train"][first:], kind="stable")[:_MOST_CLASSES_LISTED]
+    rows = [
+        (facts.printable(train.classes[label]), *(f"{n[label]:,}" for n in counts.values()))
+        for label in np.sort(rarest)
+    ]
+    print(f"\n{Table(('class', *(name + unit for name in counts)), rows)}")
+    if first + len(rows) < len(train.classes):
         print(f"These are the {len(rows)} rarest classes.")
 
 
+def _class_counts(data: "dc.data.Dataset") -> "np.ndarray":
+    """How many objects each class has; or, where none are numbered, images or pixels."""
+    import numpy as np
+
+    labels = data.labels
+    if data.instances is not None:
+        one_pixel_each = (np.unique(own, return_index=True)[1] for own in data.instances)
+        labels = np.concatenate([*map(np.take, labels, one_pixel_each)])
+    return np.bincount(labels[labels >= 0], minlength=len(data.classes))
+
+
 def _show_model(model: "dc.model.Predictor") -> None:
-    classes = f"{len(model.classes):,}: {dc.data.dataset.listed(model.classes, 100)}"
-    size = f"{len(model.members)} nets" * isinstance(model, dc.Committee)
-    print_facts(
-        {"Input size": _size(model.input_shape, model.peak), "Classes": classes, "Committee": size}
+    task, first = tasks.of_model(model), model.members[0]
+    facts.show(
+        {
+            "Task": "" if task == "classify" else task,
+            "Input size" if task == "classify" else "Window": facts.size(
+                model.input_shape, model.peak
+            ),
+            "Classes": f"{len(model.classes):,}: {dc.data.dataset.listed(model.classes, 100)}",
+            "Threshold": f"{model.threshold:g}" if task == "detect" else "",
+            **facts.of_reading(first.reading),
+            "Committee": f"{len(model.members)} nets" * isinstance(model, dc.Committee),
+        }
     )
     for member in model.members:
         last = member.history[-1] if member.history else {}
         error = last.get("validation_error")
         print()
-        print_facts(
+        facts.show(
             {
                 "Network": str(member.net),
                 "Preprocessing": ", ".join(map(repr, member.preprocess)),
@@ -110,15 +113,17 @@ def _show_model(model: "dc.model.Predictor") -> None:
                 "Validation": "" if error is None else f"{error:.2f}% error",
             }
         )
-    first = model.members[0]
     if isinstance(first.net, dc.nets.Network):
         print(f"\n{first.net.table(first.net_input_shape)}")
 
 
-def _samples(data: "dc.data.Dataset") -> dict[str, object]:
+def _samples(data: "dc.data.Dataset") -> "Figure":
     import numpy as np
 
     if data.labels.ndim > 1:
-        return {"images": data.images[:12]}
-    present = np.unique(data.labels)[:_MOST_CLASSES_DRAWN]
-    return {data.classes[c]: data.images[np.flatnonzero(data.labels == c)[:12]] for c in present}
+        return dc.plots.labelled(data)
+    rows = {
+        data.classes[label]: data.images[np.flatnonzero(data.labels == label)[:_IMAGES_OF_A_CLASS]]
+        for label in np.unique(data.labels)[:_MOST_CLASSES_DRAWN]
+    }
+    return dc.plots.sheet(rows)

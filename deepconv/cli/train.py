@@ -10,7 +10,7 @@ from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, flags, pixels, show
+from deepconv.cli import classify, facts, flags, pixels, reports, spelling, tasks
 
 EXAMPLES = """
   deepconv train photos --out=model
@@ -32,11 +32,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     count: dict[str, Any] = {"type": flags.whole(1, 1_000_000), "metavar": "N"}
     add("data", type=flags.source, help=flags.DATA_HELP)
     add("--out", type=flags.path, required=True, metavar="DIR", help="the folder for the model")
-    add(
-        "--task",
-        choices=("classify", "segment", "detect"),
-        help="label images (the default), label pixels, or find objects",
-    )
+    flags.add_task(parser, "that of --init, else classify")
     add("--net", help="a network in the papers' notation, as in 32C5-RELU-MP2-100N-RELU-10N")
     add("--size", type=flags.size, help="the side, or HEIGHTxWIDTH, that images are scaled to")
     add("--maps", help="1 to train on grey images, 3 on colour", **count)
@@ -48,7 +44,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--distort",
-        default="",
+        action="append",
         metavar="CHANGES",
         help="changes to the distortions, as in flip,rotate_degrees=30; none turns them off",
     )
@@ -61,7 +57,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=flags.whole(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)")
     add("--devices", help="default: every accelerator. On a CPU, makes virtual devices", **count)
-    pixels.define(parser)
+    flags.add_reading(parser)
     flags.add_data_dir(parser)
 
 
@@ -72,30 +68,31 @@ def run(options: argparse.Namespace) -> None:
     leads = jax.process_index() == 0
     _check_folder(options.out)
     start = dc.load(options.init) if options.init else None
-    task_was_given = options.task is not None
-    options.task = options.task or (pixels.task_of(start) if start else "classify")
-    pixels.check_flags(options, options.task)
-    task = classify if options.task == "classify" else pixels
+    options.task = options.task or _default_task(options.data, start)
+    tasks.check_flags(options, options.task)
     net = None if options.net is None else dc.nets.parse(options.net)
-    preprocessing = [flags.steps(text) for text in options.preprocess or []]
+    preprocessing = [spelling.steps(text) for text in options.preprocess or []]
     size = options.committee or len(preprocessing) or (len(start.members) if start else 1)
     if size < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
-    splits = task.load(options, _form(options, start, None if preprocessing else net))
-    if not task_was_given and dc.data.pairs.are_images_and_masks(splits.train.classes):
-        raise ValueError(f"{options.data} {classify.HAS_MASKS}")
+    form = _form(options, start, None if preprocessing else net)
+    reading = pixels.reading(options, options.task, start) if options.task != "classify" else {}
+    if options.task == "classify":
+        splits = classify.load(options, form)
+    else:
+        splits = pixels.load(options, options.task, maps=form["maps"], peak=form["peak"], **reading)
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
         source = start.members[number % len(start.members)] if start else None
         recipes.append(_recipe(options, splits.train, source, net=net, preprocess=steps))
     if leads:
-        _announce(splits, recipes)
+        _announce(splits, reading, recipes)
 
     key = jax.random.key(options.seed)
     # Scanning the validation images after every epoch would take longer than the training.
-    watched = splits.validation if task is classify else None
+    watched = splits.validation if options.task == "classify" else None
     shared = {"validation": watched, "workdir": options.out, "devices": options.devices}
     model: dc.Model | dc.Committee
     if size > 1 or options.committee:
@@ -106,30 +103,47 @@ def run(options: argparse.Namespace) -> None:
         if isinstance(model, dc.Committee):
             model = dc.load(options.out)  # an earlier call may have saved a larger one
             _join_metrics(model, options.out)
-        _conclude(task, model, splits, options.out)
+        pixels.remember(model, reading, options.out)
+        _conclude(model, splits, options.out)
 
 
-def _conclude(task: Any, model: "dc.model.Predictor", splits: "dc.data.Splits", out: Path) -> None:
+def _default_task(source: str, start: "dc.model.Predictor | None") -> str:
+    """That of the model to go on from. Masks and points are never taken for classes."""
+    task = tasks.of_model(start) if start else "classify"
+    if task == "classify" and (seeming := tasks.of_files(source)) != "classify":
+        found = {
+            "segment": "images and their masks. Train with --task=segment or --task=detect",
+            "detect": "points. Train with --task=detect",
+        }
+        raise ValueError(
+            f"{source} seems to hold {found[seeming]}; or with --task=classify, if each image has"
+            " one class"
+        )
+    return task
+
+
+def _conclude(model: "dc.model.Predictor", splits: "dc.data.Splits", out: Path) -> None:
     """Scores a trained model, and writes its report."""
     import jax
 
     scored = {"Validation": splits.validation, "Test": splits.test}
     parts = {name: data for name, data in scored.items() if data} or {"Training": splits.train}
-    if task is classify:
-        classify.save_hashes(splits.train, out)
+    summary = pixels.summary if model.task else classify.summary
+    reports.save_hashes(splits.train, out)
     for name, data in parts.items():
         result = dc.evaluate(model, data, key=jax.random.key(0))
-        print(f"{name} error: {task.summary(result)}", flush=True)
+        print(f"{name} error: {summary(result)}", flush=True)
     title = f"{out.resolve().name}: {name.lower()} set"
-    classify.write_report(out / classify.REPORT, model, data, result, splits.train, title)
-    print(f"Model: {out}\nReport: {out / classify.REPORT}")
+    path = out / reports.REPORT
+    reports.write_own(path, model, data, evaluation=result, train=splits.train, title=title)
+    print(f"Model: {out}\nReport: {path}")
 
 
 def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
     if not ((out / "run.json").exists() or (out / "members" / "0" / "run.json").exists()):
-        for name in (_METRICS, *classify.OUTPUTS):
+        for name in (_METRICS, reports.REPORT, reports.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 
@@ -158,22 +172,25 @@ def _recipe(
     )
     recipe = make(train, start, given)
     if options.distort:  # a crop changes what net suits
-        given["distort"] = flags.distortions(options.distort, recipe.distort)
+        given["distort"] = spelling.distortions(",".join(options.distort), recipe.distort)
         recipe = make(train, start, given)
     if options.rate is None:
         return recipe
     return recipe.replace(optimizer=dataclasses.replace(recipe.optimizer, rate=options.rate))
 
 
-def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
+def _announce(
+    splits: "dc.data.Splits", reading: dict[str, Any], recipes: Sequence["dc.Recipe"]
+) -> None:
     first = recipes[0]
     net: Any = first.net
     shape = dc.model.model.net_input_shape(
         first.task.input_shape(net, splits.train), first.preprocess, first.test_views
     )
     steps = dict.fromkeys(", ".join(map(repr, recipe.preprocess)) or "none" for recipe in recipes)
-    show.print_facts(
-        show.facts_of_data(splits)
+    facts.show(
+        facts.of_data(splits)
+        | facts.of_reading(reading)
         | {
             "Network": f"{net} ({net.parameter_count(shape):,} parameters)",
             "Committee": f"{len(recipes)} nets" * (len(recipes) > 1),

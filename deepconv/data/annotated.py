@@ -27,6 +27,7 @@ class _Example(NamedTuple):
     picture: np.ndarray
     labels: np.ndarray
     instances: np.ndarray | None = None
+    group: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +46,19 @@ class Reading:
 
     def read(self, path: Path) -> Splits:
         """Reads a folder of masks or, for detection, a table of points or its folder."""
-        lists = [path] if path.is_file() else sorted(path.glob("[!.]*.[cC][sS][vV]"))
-        if self.detect and len(lists) == 1 and (path.is_file() or not pairs.has_masks(path)):
-            examples, classes = self._from_points(lists[0])
+        table = points.table_of(path) if self.detect else None
+        if table and (path.is_file() or not pairs.has_masks(path)):
+            examples, classes = self._from_points(table)
         elif path.is_dir():
             examples, classes = self._from_masks(path)
         else:
-            raise ValueError(f"{path} is not a folder of images and masks.")
-        first = [e.picture for e in examples if e.split == "train"] or [e.picture for e in examples]
-        deep = [int(picture.max()) for picture in first if picture.itemsize > 1]
+            raise ValueError(
+                f"{path} is not a folder of images and masks. Points are for detection."
+            )
+        training = [example for example in examples if example.split == "train"] or examples
+        deep = [int(one.picture.max()) for one in training if one.picture.itemsize > 1]
         peak = self.peak or (peak_for(max(deep)) if deep else 255)
-        maps = self.maps or max(picture.shape[2] for picture in first)
+        maps = self.maps or max(example.picture.shape[2] for example in training)
         parts = {
             split: _stacked(own, classes, path.resolve().name, maps, peak)
             for split in Splits._fields
@@ -86,35 +89,22 @@ class Reading:
         return [_Example(s, path, picture, *t) for (s, path, _), picture, t in rows], classes
 
     def _from_points(self, table: Path) -> tuple[list[_Example], tuple[str, ...]]:
-        lines, locate = points.read_points(table), tables.locator()
-        if not lines:
-            raise ValueError(f"{table} lists no points. Add a line of path, x and y for each.")
-        base = tables.base_folder(table, [line.path for line in lines], "train", locate)
-        marked: dict[Path, list[points.Point]] = {}
-        splits: dict[Path, str | None] = {}
-        missing = {}
-        for line in lines:
-            if len(found := locate(base, line.path)) == 1:
-                marked.setdefault(found[0], []).extend([line] if line.position else [])
-                if splits.setdefault(found[0], line.split) != line.split:
-                    raise ValueError(
-                        f"{table}, line {line.line}: {line.path} is in two splits. Keep it in one."
-                    )
-            else:
-                missing[line.path] = tables.unlocated(table, line.line, line.path, base, found)
-        files.refuse_unreadable(list(missing.values()))
+        lines = points.read_points(table)
+        base, by_image = _located(table, lines)
         names = in_natural_order(line.label for line in lines if line.position)
         if len({name.casefold() for name in [BACKGROUND, *names]}) <= len(names):
             raise ValueError(
                 f"{table} has the labels {listed(names)}. Spell each class one way, and leave out "
                 f"{BACKGROUND!r}, which is wherever there is no point."
             )
-        examples = []
-        for (path, own), picture in zip(marked.items(), _read_all(_decode, marked), strict=True):
-            numbers = objects.discs(picture.shape[:2], _places(table, own, picture), self.radius)
-            labels = np.array([0, *(1 + names.index(point.label) for point in own)])[numbers]
-            split = pairs.split_of(path, base) if path.is_relative_to(base) else "train"
-            examples.append(_Example(splits[path] or split, path, picture, labels, numbers))
+        examples, pictures = [], _read_all(_decode, list(by_image))
+        for (path, own), picture in zip(by_image.items(), pictures, strict=True):
+            marks = [line for line in own if line.position]
+            numbers = objects.discs(picture.shape[:2], _places(table, marks, picture), self.radius)
+            labels = np.array([0, *(1 + names.index(mark.label) for mark in marks)])[numbers]
+            by_folder = pairs.split_of(path, base) if path.is_relative_to(base) else "train"
+            split, group = (_agreed(table, own, column) for column in ("split", "group"))
+            examples.append(_Example(split or by_folder, path, picture, labels, numbers, group))
         return examples, (BACKGROUND, *names)
 
 
@@ -138,7 +128,7 @@ def _decode(path: Path) -> np.ndarray:
     return decode(files.on_disk([path]).read(0), side=limits.MAX_FILE_PIXELS)
 
 
-def _read_all(read: Callable[[Path], T], paths: Sequence[Path] | dict[Path, list]) -> list[T]:
+def _read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
     def attempt(path: Path) -> T | str:
         try:
             return read(path)
@@ -164,14 +154,42 @@ def _check_pixels(pixels: int) -> None:
         )
 
 
+def _located(table: Path, lines: list[points.Point]) -> tuple[Path, dict[Path, list[points.Point]]]:
+    """The folder that the table's paths start from, and the lines of each image."""
+    locate = tables.locator()
+    base = tables.base_folder(table, [line.path for line in lines], "train", locate)
+    by_image: dict[Path, list[points.Point]] = {}
+    missing = {}
+    for line in lines:
+        if len(found := locate(base, line.path)) == 1:
+            by_image.setdefault(found[0], []).append(line)
+        else:
+            missing[line.path] = tables.unlocated(table, line.line, line.path, base, found)
+    files.refuse_unreadable(list(missing.values()))
+    return base, by_image
+
+
+def _agreed(table: Path, own: Sequence[points.Point], column: str) -> str:
+    """The split or group that the lines of one image give; empty if none does."""
+    given = ""
+    for line in own:
+        value = getattr(line, column) or given
+        if given and value != given:
+            raise ValueError(
+                f"{table}, line {line.line}: {line.path} is in two {column}s. Keep it in one."
+            )
+        given = value
+    return given
+
+
 def _places(table: Path, own: Sequence[points.Point], picture: np.ndarray) -> np.ndarray:
     """The pixel of each point. Programs differ by half a pixel in where they put the edge."""
     places = np.array([point.position for point in own], float).reshape(-1, 2)
     size = np.array(picture.shape[:2])
-    for index in np.flatnonzero(((places < -0.5) | (places > size)).any(1)).tolist():
+    if (outside := ((places < -0.5) | (places > size)).any(1)).any():
         raise ValueError(
-            f"{table}, line {own[index].line}: the point lies outside its {_size(picture)} image. "
-            "x counts pixels from the left, and y from the top."
+            f"{table}, line {own[outside.argmax()].line}: the point lies outside its "
+            f"{_size(picture)} image. x counts pixels from the left, and y from the top."
         )
     return np.clip(np.rint(places), 0, size - 1).astype(int)
 
@@ -201,6 +219,9 @@ def _stacked(
         if instances is not None and example.instances is not None:
             instances[index, :height, :width] = example.instances
     paths = [str(example.path) for example in examples]
+    groups = None
+    if any(example.group for example in examples):  # an image with no group is one of its own
+        groups = [example.group or f"\n{index}" for index, example in enumerate(examples)]
     return Dataset(
-        images, labels, classes, source=source, peak=peak, files=paths, instances=instances
+        images, labels, classes, groups, source=source, peak=peak, files=paths, instances=instances
     )

@@ -30,6 +30,11 @@ class Mask(NamedTuple):
     values: np.ndarray
     palette: np.ndarray | None = None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(height, width)."""
+        return self.values.shape
+
 
 def read_mask(path: Path) -> Mask:
     """Decodes a mask, upright."""
@@ -63,12 +68,11 @@ def as_classes(
     masks: Sequence[Mask], ignore: int | str | None
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """One class for each value, index or colour, named after it: "0", "255", "#ff0000"."""
-    coded = _coded(masks)
+    coded, ignored = _coded(masks, ignore)
     present = [np.unique(values) for values in coded]
     codes = functools.reduce(np.union1d, present)
     names = [_name(code) for code in codes.tolist()]
-    ignored = _ignored(ignore)
-    classes = tuple(name for name in names if name != ignored)
+    classes = tuple(name for name in names if name not in ignored)
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"The masks have {len(classes):,} different values, and the limit is {MAX_CLASSES}. "
@@ -79,7 +83,7 @@ def as_classes(
             "Some masks hold 0 and 1, and others 0 and 255. Save them all alike; or, if 255 marks "
             "pixels to leave out, give ignore=255."
         )
-    table = np.array([-1 if name == ignored else classes.index(name) for name in names], np.int32)
+    table = np.array([-1 if name in ignored else classes.index(name) for name in names], np.int32)
     return [table[np.searchsorted(codes, values)] for values in coded], classes
 
 
@@ -90,11 +94,12 @@ def as_objects(masks: Sequence[Mask], ignore: int | str | None) -> list[np.ndarr
     mask, it is a connected area.
     """
     by_value, kinds, skipped = [], set(), []
-    for values in _coded(masks):
+    coded, ignored = _coded(masks, ignore, black_is_zero=True)
+    for values in coded:
         codes = np.unique(values)
         background = _TRANSPARENT if codes[0] == _TRANSPARENT else 0
         names = np.array([_name(code) for code in codes.tolist()])
-        is_ignored = names == _ignored(ignore)
+        is_ignored = np.isin(names, ignored)
         is_object = (codes != background) & ~is_ignored
         if background not in codes and is_object.any():
             raise ValueError(
@@ -124,17 +129,28 @@ def painted(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     return rgba.astype(np.uint8)[labels]
 
 
-def _coded(masks: Sequence[Mask]) -> list[np.ndarray]:
-    """Indices, if each has one colour in all files: programs that shrink a PNG renumber them."""
+def _coded(
+    masks: Sequence[Mask], ignore: int | str | None, *, black_is_zero: bool = False
+) -> tuple[list[np.ndarray], list[str]]:
+    """The code of each pixel, and the names of the codes that `ignore` means.
+
+    Codes are palette indices only if each has one colour in all files, since programs that shrink
+    a PNG renumber them; and, with `black_is_zero`, only if black has not been given another index.
+    """
     meanings = {
         (index, int(mask.palette[index]))
         for mask in masks
         if mask.palette is not None
         for index in np.unique(mask.values).tolist()
     }
-    if all(mask.palette is not None for mask in masks) and len(dict(meanings)) == len(meanings):
-        return [mask.values for mask in masks]
-    return [mask.values if mask.palette is None else mask.palette[mask.values] for mask in masks]
+    colours, ignored = dict(meanings), _ignored(ignore)
+    black_moved = black_is_zero and colours.get(0) != 0 and 0 in colours.values()
+    if black_moved or len(colours) < len(meanings) or any(m.palette is None for m in masks):
+        return [m.values if m.palette is None else m.palette[m.values] for m in masks], [ignored]
+    indices = [mask.values for mask in masks]
+    if str(ignore).strip().startswith("#"):
+        return indices, [str(index) for index, code in colours.items() if _name(code) == ignored]
+    return indices, [ignored]
 
 
 def _codes(colours: np.ndarray) -> np.ndarray:

@@ -1,6 +1,10 @@
 """Objects as numbered areas of an image."""
 
+from collections.abc import Iterator
+
 import numpy as np
+
+from deepconv.data.dataset import Dataset
 
 
 def regions(mask: np.ndarray) -> np.ndarray:
@@ -31,3 +35,9 @@ def discs(shape: tuple[int, ...], points: np.ndarray, radius: float) -> np.ndarr
     numbers[tuple(points.T)] = np.arange(1, len(points) + 1)
     distance, nearest = ndimage.distance_transform_edt(numbers == 0, return_indices=True)
     return np.where(distance <= radius, numbers[tuple(nearest)], 0)
+
+
+def objects_of(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The mask and the instances of each image."""
+    for index, mask in enumerate(data.labels):
+        yield mask, regions(mask) if data.instances is None else data.instances[index]

@@ -1,15 +1,14 @@
 """Pairs images with their masks, by name."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from deepconv.data import files
+from deepconv.data import files, storage
 from deepconv.data.dataset import listed
 from deepconv.data.listing import class_name, split_named
 
-_MASK = r"(?:mask|label|instance|annotation|segmentation|seg|gt|ground[-_ ]?truth)s?"
-_IMAGE = r"(?:image|img|raw|picture|photo)s?"
+_MASK = r"(?:mask|label|instance|annotation|segmentation(?:class)?|seg|gt|ground[-_ ]?truth)s?"
+_IMAGE = r"(?:(?:jpeg)?image|img|raw|original|input|picture|photo)s?"
 
 
 def pair_files(root: Path) -> dict[str, list[tuple[Path, Path]]]:
@@ -52,17 +51,38 @@ def has_masks(root: Path) -> bool:
     return any(_is_mask(Path(path), root) for path in files.images_under(root))
 
 
-def are_images_and_masks(folders: Sequence[str]) -> bool:
-    """Whether two folders' names are such as `images` and `masks`, and so hardly classes."""
-    return len(folders) == 2 and all(
-        any(re.fullmatch(kind, name.casefold()) for name in folders) for kind in (_IMAGE, _MASK)
-    )
+def are_images_and_masks(root: Path) -> bool:
+    """Whether a folder holds images and their masks, rather than classes such as `no_mask`.
+
+    Only a few folders are listed before all files are paired, since most sets have no masks.
+    """
+    tops = [root, *(folder for folder in _inside(root) if split_named(folder.name))]
+    listings = [_inside(top) for top in tops]
+    listings += [_inside(entries[0]) for entries in listings if entries]
+    for entries in listings:
+        names = [entry.name.casefold() for entry in entries if entry.is_dir()]
+        if len(names) == 2 and all(
+            any(re.fullmatch(kind, name) for name in names) for kind in (_IMAGE, _MASK)
+        ):
+            return True
+    if not any(_is_mask(entry, root) for entries in listings for entry in entries):
+        return False
+    try:
+        return bool(pair_files(root))
+    except ValueError:
+        return False
 
 
 def split_of(path: Path, root: Path) -> str:
     """The split that a file's folders name."""
     named = map(split_named, path.relative_to(root).parts[:-1])
     return next(filter(None, named), "train")
+
+
+def _inside(folder: Path) -> list[Path]:
+    """The visible folders and images; nothing, if `folder` is a file."""
+    visible = (path for path in folder.glob("*") if not storage.is_hidden(path.name))
+    return sorted(path for path in visible if files.has_image_suffix(path.name) or path.is_dir())
 
 
 def _names(path: Path, root: Path) -> list[str]:

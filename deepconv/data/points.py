@@ -11,7 +11,7 @@ from deepconv.data.listing import class_name, split_named
 OBJECT = "object"
 """The class of objects for which none is given."""
 _HEADINGS = {
-    **{name: tables.HEADINGS[name] for name in ("path", "label", "split")},
+    **{name: tables.HEADINGS[name] for name in ("path", "label", "split", "group")},
     "x": ("x", "column", "col", "centerx", "centrex", "cx"),
     "y": ("y", "row", "centery", "centrey", "cy"),
 }
@@ -25,16 +25,47 @@ class Point(NamedTuple):
     position: tuple[float, float] | None
     label: str
     split: str | None
+    group: str
 
 
 def read_points(table: Path) -> list[Point]:
     """Reads the lines under the headings. A position is (row, column)."""
-    if layout := tables.with_headings(tables.read_lines(table), _HEADINGS, {"path", "x", "y"}):
-        return [_point(table, *line, layout) for line in layout.lines]
-    raise ValueError(
-        f"{table} does not say which columns hold the points. Head them 'path', 'x', 'y' and, "
-        "for several classes, 'label'."
-    )
+    if not (layout := _layout(table)):
+        raise ValueError(
+            f"{table} does not say which columns hold the points. Head them 'path', 'x', 'y' and, "
+            "for several classes, 'label'."
+        )
+    points = [_point(table, *line, layout) for line in layout.lines]
+    if not points:
+        raise ValueError(f"{table} lists no points. Add a line of path, x and y for each.")
+    values = [value for point in points for value in point.position or ()]
+    if any(value % 1 for value in values) and max(values) <= 1:
+        raise ValueError(
+            f"{table} has no x or y over 1. Give them in pixels, not as shares of the image's size."
+        )
+    return points
+
+
+def table_of(source: Path) -> Path | None:
+    """`source` if it is a file; else the folder's CSV file, if it has just one."""
+    found = [source] if source.is_file() else list(source.glob("[!.]*.[cC][sS][vV]"))
+    return found[0] if len(found) == 1 else None
+
+
+def holds_points(table: Path) -> bool:
+    """Whether a file has columns of x and y, and is not a list of one label for each image."""
+    try:
+        layout = _layout(table)
+    except ValueError:
+        return False
+    if layout is None:
+        return False
+    images = {layout.named(cells)["path"] for _, cells in layout.lines}
+    return "label" not in layout.columns or len(images) < len(layout.lines)
+
+
+def _layout(table: Path) -> tables.Layout | None:
+    return tables.with_headings(tables.read_lines(table), _HEADINGS, {"path", "x", "y"})
 
 
 def _point(table: Path, line: int, cells: list[str], layout: tables.Layout) -> Point:
@@ -45,7 +76,7 @@ def _point(table: Path, line: int, cells: list[str], layout: tables.Layout) -> P
             f"{table}, line {line}: {cell['split']!r} is no split. Write train, validation or test."
         )
     if cell["path"] and not (cell["x"] or cell["y"]):
-        return Point(line, cell["path"], None, "", split)
+        return Point(line, cell["path"], None, "", split, cell.get("group", ""))
     try:
         row, column = (float(cell[axis].replace(",", ".")) for axis in "yx")
     except ValueError:
@@ -56,4 +87,4 @@ def _point(table: Path, line: int, cells: list[str], layout: tables.Layout) -> P
             f"{table}, line {line}: {listed(cells)} does not match the headings. Give an image, "
             "x and y in pixels, and a label if there is a column for it."
         )
-    return Point(line, cell["path"], (row, column), label, split)
+    return Point(line, cell["path"], (row, column), label, split, cell.get("group", ""))

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from deepconv import tasks
 from deepconv.data import Dataset
-from deepconv.model import pixels
+from deepconv.model import reconstruction
 from deepconv.model.predictor import Predictor
 from deepconv.table import Table
 
@@ -79,24 +80,28 @@ class Evaluation:
             raise ValueError(f"percent must be at least 0 and under 100, got {percent}")
         return float(self.rejection()[1][int(self.count * percent / 100)])
 
-    def __repr__(self) -> str:
-        return f"Evaluation({self.error:.2f}% error: {self.wrong.sum():,} of {self.count:,})"
-
-    def _repr_html_(self) -> str:
+    def table(self) -> Table:
+        """The figures, for people."""
         rows = [
-            ("Error", f"{self.error:.2f}% ({self.wrong.sum():,} of {self.count:,})"),
+            ("Error", f"{self.error:.2f}% ({self.wrong.sum():,} of {self.count:,} images)"),
             ("Error with a second guess", f"{self.top_error(2):.2f}%"),
             ("Error after rejecting 1%", f"{self.error_after_rejecting(1):.2f}%"),
         ]
         if len(self.member_errors) > 1:
-            rows.append(("Members", ", ".join(f"{error:.2f}%" for error in self.member_errors)))
-        return Table(("Measure", "Value"), rows)._repr_html_()
+            rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in self.member_errors)))
+        return Table(("Measure", "Value"), rows)
+
+    def __repr__(self) -> str:
+        return f"Evaluation({self.error:.2f}% error: {self.wrong.sum():,} of {self.count:,})"
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
 
 
 def evaluate(
     model: Predictor, data: Dataset, *, key: jax.Array | None = None, precision: str = "float32"
 ) -> Any:
-    """Classifies every image of `data` once. Classes are matched by name.
+    """Scores every image of `data` once. Classes are matched by name.
 
     Args:
         model: A `Model` or a `Committee`.
@@ -108,14 +113,26 @@ def evaluate(
         An `Evaluation`; or, for the model's `task`, a `tasks.Segmentation`, a `tasks.Detection` or
         the errors of its reconstructions. Each has `error`, in percent, and `count`.
     """
-    if model.task:
-        return pixels.score(model, model.task, data, precision)
-    labels = data.with_classes(model.classes).labels
+    model.check_data(data)
+    if isinstance(model.task, tasks.Reconstruct):
+        return reconstruction.score(model, model.task, data, precision)
+    data = data.with_classes(model.classes)
+    if model.task is None:
+        return _classified(model, data, key, precision)
+    maps = (model.scan(data.images[index], precision=precision) for index in range(len(data)))
+    if isinstance(model.task, tasks.Detect):
+        return model.task.score(maps, data, threshold=model.threshold)
+    return model.task.score(maps, data)
+
+
+def _classified(
+    model: Predictor, data: Dataset, key: jax.Array | None, precision: str
+) -> Evaluation:
     guesses, confidences = [], []
     wrong_alone, wrong_together = np.zeros((2, len(model.members)))
     done = 0
     for batch in model.member_predictions(data.images, key=key, precision=precision):
-        wanted = labels[None, done : done + batch.shape[1]]
+        wanted = data.labels[None, done : done + batch.shape[1]]
         done += batch.shape[1]
         sums = batch.cumsum(0)
         wrong_alone += (batch.argmax(-1) != wanted).sum(1)
@@ -124,7 +141,7 @@ def evaluate(
         confidences.append(np.take_along_axis(sums[-1], guesses[-1], 1) / len(batch))
     return Evaluation(
         model.classes,
-        labels,
+        data.labels,
         np.concatenate(guesses),
         np.concatenate(confidences),
         member_errors=tuple((100 * wrong_alone / done).tolist()),

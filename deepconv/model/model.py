@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -29,6 +29,7 @@ class Model(Predictor):
         draws: How many passes are averaged, where inference samples.
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
+        reading: The `ignore` and `radius` with which `deepconv train` read its labels, if given.
     """
 
     net: nets.Net
@@ -42,6 +43,7 @@ class Model(Predictor):
     draws: int = 1
     history: tuple[dict[str, float], ...] = ()
     task: tasks.Segment | tasks.Detect | tasks.Reconstruct | None = None
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def members(self) -> tuple["Model", ...]:  # type: ignore[override]

@@ -45,6 +45,9 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
         "members": [_describe(member) for member in members],
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
+    # Not with the members, which must stay equal to those in a committee's run folders.
+    if members[0].reading:
+        description["reading"] = dict(members[0].reading)
     if not overwrite and (
         ((folder / WEIGHTS).exists() and (folder / WEIGHTS).read_bytes() != weights)
         or ((folder / DESCRIPTION).exists() and not _holds(folder / DESCRIPTION, description))
@@ -181,6 +184,7 @@ def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: "nn.Module 
         draws=member["draws"],
         history=tuple(member["history"]),
         task=settings.rebuild(member.get("task"), tasks),
+        reading=dict(shared.get("reading", {})),
     )
     scores = nets.output_shape(net, model.net_input_shape)
     has_classes = len(scores) == 1 and not isinstance(model.task, tasks.Reconstruct)

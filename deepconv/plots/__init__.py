@@ -2,7 +2,7 @@
 
 from deepconv.plots.errors import committee, confusion, mistakes, rejection
 from deepconv.plots.lines import curves, sweep
-from deepconv.plots.overlays import overlay, overlays
+from deepconv.plots.overlays import labelled, overlay, overlays
 from deepconv.plots.reports import report
 from deepconv.plots.sheets import distortions, filters, preprocessed, sheet
 from deepconv.plots.unpooling import unpooling
@@ -13,6 +13,7 @@ __all__ = [
     "curves",
     "distortions",
     "filters",
+    "labelled",
     "mistakes",
     "overlay",
     "overlays",

@@ -1,6 +1,7 @@
-"""What a scan found, drawn on the image."""
+"""Masks, objects and what a scan found, drawn on the image."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -9,13 +10,19 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from deepconv.data import Dataset
+from deepconv.data.objects import objects_of
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
 from deepconv.tasks import Detect, Peaks
-from deepconv.tasks.detect import match, objects_of
+from deepconv.tasks.matching import match
 
 _LONGEST_SIDE = 2048
+_LONGEST_IN_A_FIGURE = 512  # with more pixels, crosses and outlines would be too fine to see
 _TINT = 0.4
+_DIMMED = 0.25
+# Red is kept for mistakes, and grey would not show.
+_PALETTE = matplotlib.colormaps["tab10"](np.array([9, 8, 2, 4, 0, 1, 6, 5]))[:, :3]
+_PALETTE = (_PALETTE / _PALETTE.max(1, keepdims=True)).astype(np.float32)
 _WRONG = (1.0, 0.15, 0.15)
 _CROSS = np.array([(0, 0), *((s * r, 0) for s in (1, -1) for r in (1, 2))])
 _CROSS = np.concatenate([_CROSS, _CROSS[:, ::-1]])
@@ -28,53 +35,95 @@ def overlay(picture: Any, found: np.ndarray | Peaks) -> np.ndarray:
         picture: (height, width, maps). Over 2,048 pixels a side, only every nth pixel is shown.
         found: A class for each pixel, such as `model.scan(picture).argmax(-1)`; or peaks.
     """
-    step = -(-max(picture.shape[:2]) // _LONGEST_SIDE)
-    rgb = _grey_or_colour(picture[::step, ::step])
+    step = _step(picture, _LONGEST_SIDE)
+    rgb = _grey_or_colour(np.atleast_3d(picture)[::step, ::step])
     if isinstance(found, Peaks):
         _mark(rgb, found.y // step, found.x // step, _colours(found.labels))
     else:
-        labels = found[::step, ::step]
-        rgb = np.where(labels[..., None] > 0, rgb + _TINT * (_colours(labels) - rgb), rgb)
+        rgb = _tinted(rgb, found[::step, ::step])
     return np.rint(255 * rgb).astype(np.uint8)
+
+
+def labelled(data: Dataset, *, count: int = 4) -> Figure:
+    """The first images of `data`, above their masks or objects. Ignored pixels are dark."""
+    if data.labels.ndim != 3:
+        raise ValueError(f"{data} has no masks; draw its images with sheet")
+    data = data.take(slice(count))
+    step = _step(data.labels[0], _LONGEST_IN_A_FIGURE)
+    images = [_grey_or_colour(picture[::step, ::step]) for picture in data.images[:]]
+    return _figure({"Image": images, "Labelled": _truths(data, step)}, data.classes, {})
 
 
 def overlays(model: Predictor, data: Dataset, *, count: int = 3) -> Figure:
     """The first images of `data` with their labels, above what `model` finds; mistakes are red."""
     data = data.take(slice(count)).with_classes(model.classes)
     model.check_data(data)
-    truths, answers = [], []
-    for index, (mask, instances) in enumerate(objects_of(data)):
-        picture = data.images[index]
-        step = -(-max(mask.shape) // _LONGEST_SIDE)
-        truths.append(overlay(picture, np.where(_edges(instances), 0, mask)) / 255)
+    step, answers = _step(data.labels[0], _LONGEST_IN_A_FIGURE), []
+    for picture, (mask, instances) in zip(data.images[:], objects_of(data), strict=True):
+        rgb, shown = _backdrop(picture[::step, ::step]), mask[::step, ::step]
         if isinstance(model.task, Detect):
-            peaks, rgb = model.detect(picture), _grey_or_colour(picture[::step, ::step])
+            peaks, objects = model.detect(picture), instances[::step, ::step]
             hits = match(peaks, mask, instances)
-            missed = ~np.isin(instances, instances[peaks.y, peaks.x][hits])
-            rgb[(missed & _edges(instances))[::step, ::step]] = _WRONG
+            missed = ~np.isin(objects, instances[peaks.y, peaks.x][hits])
+            rgb[missed & (objects > 0) & (_neighbours(objects) != objects).any(0)] = _WRONG
             false = ~hits & (mask[peaks.y, peaks.x] >= 0)
             colours = np.where(false[:, None], _WRONG, _colours(peaks.labels))
             _mark(rgb, peaks.y // step, peaks.x // step, colours)
         else:
-            guess = model.scan(picture).argmax(-1)
-            rgb = overlay(picture, guess) / 255
-            rgb[((guess != mask) & (mask >= 0))[::step, ::step]] = _WRONG
-        answers.append(rgb)
-    figure, axes, spans = tiles.lay_out([np.stack(truths), np.stack(answers)], inches=2.6)
-    axes.set_yticks(np.mean(spans, axis=1), ["Labelled", "Found"], rotation=90, va="center")
+            guess = model.scan(picture)[::step, ::step].argmax(-1)
+            rgb = _tinted(rgb, guess)
+            rgb[(guess != shown) & (shown >= 0)] = _WRONG
+        answers.append(_dimmed(rgb, shown))
+    rows = {"Labelled": _truths(data, step), "Found": answers}
+    return _figure(rows, model.classes, {"mistake": _WRONG})
+
+
+def _step(picture: np.ndarray, longest: int) -> int:
+    return -(-max(picture.shape[:2]) // longest)
+
+
+def _truths(data: Dataset, step: int) -> list[np.ndarray]:
+    """Each image with its labels tinted, and a bare line between objects that touch."""
+    masks, drawn = data.labels[:, ::step, ::step], []
+    for index, mask in enumerate(masks):
+        if data.instances is not None:
+            objects = data.instances[index, ::step, ::step]
+            mask = np.where((objects > 0) & (_neighbours(objects) > objects).any(0), 0, mask)
+        rgb = _tinted(_backdrop(data.images[index][::step, ::step]), mask)
+        drawn.append(_dimmed(rgb, mask))
+    return drawn
+
+
+def _figure(
+    rows: Mapping[str, list[np.ndarray]], classes: Sequence[str], other_colours: Mapping[str, Any]
+) -> Figure:
+    """Named rows of RGB pictures, over a legend of as many classes as there are colours."""
+    figure, axes, spans = tiles.lay_out([np.stack(row) for row in rows.values()], inches=2.6)
+    axes.set_yticks(np.mean(spans, axis=1), list(rows), rotation=90, va="center")
     axes.tick_params(length=0)
-    _legend(figure, model.classes)
-    return figure
-
-
-def _legend(figure: Figure, classes: Sequence[str]) -> None:
-    shown = np.arange(1, min(len(classes), 10))
-    patches = [Patch(color=(r, g, b)) for r, g, b in (*_colours(shown), _WRONG)]
-    names = [*(canvas.legible(classes[label], 20) for label in shown.tolist()), "mistake"]
+    entries = [*zip(classes[1:], _PALETTE, strict=False), *other_colours.items()]
+    patches = [Patch(color=tuple(colour)) for _, colour in entries]
+    names = [canvas.legible(name, 20) for name, _ in entries]
     box = figure.legend(patches, names, loc="outside lower center", ncols=5, frameon=False)
     for text in box.get_texts():
         text.set(**canvas.plain())
-    figure.set_figheight(figure.get_figheight() + 0.3 * (1 + len(shown) // 5))
+    figure.set_figheight(figure.get_figheight() + 0.3 * math.ceil(len(entries) / 5))
+    return figure
+
+
+def _tinted(rgb: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Tints go on grey: on the image's own colours they would not match the legend."""
+    grey = rgb.mean(2, keepdims=True)
+    return np.where(labels[..., None] > 0, grey + _TINT * (_colours(labels) - grey), rgb)
+
+
+def _backdrop(picture: np.ndarray) -> np.ndarray:
+    """The image in grey, so that every colour in a figure is one of its legend's."""
+    return _grey_or_colour(picture.mean(2, keepdims=True))
+
+
+def _dimmed(rgb: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.where(mask[..., None] < 0, _DIMMED * rgb, rgb)
 
 
 def _grey_or_colour(picture: np.ndarray) -> np.ndarray:
@@ -85,15 +134,13 @@ def _grey_or_colour(picture: np.ndarray) -> np.ndarray:
 
 
 def _colours(labels: np.ndarray) -> np.ndarray:
-    """Red is kept for mistakes, and grey would not show."""
-    palette = matplotlib.colormaps["tab10"](np.array([9, 8, 2, 4, 0, 1, 6, 5]))[:, :3]
-    return (palette / palette.max(1, keepdims=True)).astype(np.float32)[(labels - 1) % len(palette)]
+    return _PALETTE[(labels - 1) % len(_PALETTE)]
 
 
-def _edges(instances: np.ndarray) -> np.ndarray:
-    around = np.pad(instances, 1, "edge")
-    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-    return (instances > 0) & np.any([other != instances for other in neighbours], axis=0)
+def _neighbours(values: np.ndarray) -> np.ndarray:
+    """(4, height, width): the value above, below, left and right of each pixel."""
+    around = np.pad(values, 1, "edge")
+    return np.stack([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
 
 
 def _mark(rgb: np.ndarray, rows: np.ndarray, columns: np.ndarray, colours: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from deepconv.data import Dataset, picture_hashes
 from deepconv.model import Evaluation, Predictor, evaluate
 from deepconv.plots import errors, lines, page, sheets
 from deepconv.plots.overlays import overlays
-from deepconv.tasks import Detection, Segmentation
+from deepconv.tasks import Detection, Reconstruct, Segmentation
 
 MOST_MISTAKES = 48
 MOST_ROWS = 1000
@@ -39,6 +39,8 @@ def report(
         title: The page's heading.
         overwrite: Whether to replace another file at `path`.
     """
+    if isinstance(model.task, Reconstruct):
+        raise TypeError("an auto-encoder has no classes to report on; draw it with filters(model)")
     evaluation = evaluation or evaluate(model, data)
     parts = (
         _scanning(model, data, evaluation)
@@ -51,12 +53,10 @@ def report(
 
 
 def _scanning(model: Predictor, data: Dataset, result: Segmentation | Detection) -> list[str]:
-    table = result.table()
-    rows = [*table.rows, ("Data", repr(data)), ("Model", repr(model.members[0]))]
     figure = page.picture(overlays(model, data), "Labels, and what was found")
     text = "The first images: their labels above, and the model's answers below."
     return [
-        page.table(table.header, rows),
+        _summary(model, data, result),
         page.section("Overlays", text, figure),
         *_training(model, None),
         *_filters(model),
@@ -82,20 +82,12 @@ def _classifying(
     ]
 
 
-def _summary(model: Predictor, data: Dataset, evaluation: Evaluation) -> str:
-    first = model.members[0]
-    wrong = f"{evaluation.wrong.sum():,} of {evaluation.count:,} images"
-    rows = [
-        ("Error", f"{evaluation.error:.2f}% ({wrong})"),
-        ("Error with a second guess", f"{evaluation.top_error(2):.2f}%"),
-        ("Data", repr(data)),
-        ("Model", repr(first)),
-    ]
+def _summary(model: Predictor, data: Dataset, result: Evaluation | Segmentation | Detection) -> str:
+    first, figures = model.members[0], result.table()
+    rows = [*figures.rows, ("Data", repr(data)), ("Model", repr(first))]
     if first.preprocess:
         rows.append(("Preprocessing", ", ".join(map(repr, first.preprocess))))
-    if len(model.members) > 1:
-        rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in evaluation.member_errors)))
-    return page.table(("Measure", "Value"), rows)
+    return page.table(figures.header, rows)
 
 
 def _training(model: Predictor, evaluation: Evaluation | None) -> list[str]:

@@ -1,7 +1,8 @@
 """What a network is trained for: its targets, its loss and its mistakes."""
 
 from deepconv.tasks.classify import Classify
-from deepconv.tasks.detect import Detect, Detection
+from deepconv.tasks.detect import Detect
+from deepconv.tasks.matching import Detection
 from deepconv.tasks.peaks import Peaks, find_peaks
 from deepconv.tasks.reconstruct import Reconstruct
 from deepconv.tasks.segment import Segment, Segmentation, rand_error

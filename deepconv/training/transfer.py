@@ -10,6 +10,7 @@ import numpy as np
 
 from deepconv import nets
 from deepconv.model import Model, storage
+from deepconv.training.recipe import Recipe
 
 
 def with_outputs(net: nets.Net, classes: int) -> nets.Net:
@@ -17,6 +18,13 @@ def with_outputs(net: nets.Net, classes: int) -> nets.Net:
     if isinstance(net, nets.Network) and isinstance(net.layers[-1], nets.Dense):
         return dataclasses.replace(net, layers=(*net.layers[:-1], nets.Dense(classes)))
     return net
+
+
+def continued(recipe: Recipe, source: Model, classes: int) -> Recipe:
+    """`recipe` with the layers of `source`, at a third of the rate, to keep what it knows."""
+    optimizer: Any = recipe.optimizer
+    gentler = dataclasses.replace(optimizer, rate=round(optimizer.rate / 3, 4))
+    return recipe.replace(net=with_outputs(source.net, classes), optimizer=gentler)
 
 
 def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> nets.Variables:

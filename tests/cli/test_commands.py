@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 import deepconv as dc
-from deepconv.cli import flags, predict
+from deepconv.cli import predict, spelling
 
 
 class Page(html.parser.HTMLParser):
@@ -79,6 +79,14 @@ def test_evaluate(deepconv, trained, arrows, tmp_path):
     assert "trained on 2 of these 32" in result.err
     assert (figures["error"], figures["count"]) == (100 / 32, 32)
     assert "2 of these 32 images" in Page(folder / figures["report"]).text
+
+
+def test_a_report_in_the_way_is_refused_before_the_data_is_read(deepconv, trained, tmp_path):
+    (mine := tmp_path / "mine.html").write_text("mine")
+    command = ("evaluate", trained.folder, tmp_path / "absent")
+    assert "add --overwrite" in deepconv(*command, "--report", mine).err
+    assert "name of a file" in deepconv(*command, "--report", tmp_path, "--overwrite").err
+    assert mine.read_text() == "mine"
 
 
 def test_predict_labels_all_that_can_be_read(deepconv, trained, arrows, tmp_path):
@@ -209,12 +217,12 @@ def test_a_damaged_or_newer_model_is_refused(deepconv, trained, tmp_path, change
 def test_flags_spell_steps_and_distortions():
     image = dc.image
     steps = (image.Resize(8, 9), image.Histeq(), image.Conorm(size=7))
-    assert flags.steps("Resize(8, 9), histeq,Conorm(size=7)") == steps
-    assert flags.steps("none") == ()
+    assert spelling.steps("Resize(8, 9), histeq,Conorm(size=7)") == steps
+    assert spelling.steps("none") == ()
     usual = image.Distort(scale=0.1)
     changed = image.Distort(scale=0.1, flip=True, border="mirror", rotate_degrees=20)
-    assert flags.distortions("flip, border=mirror,rotate-degrees=20", usual) == changed
-    assert flags.distortions("none,flip=false", usual) == image.Distort()
+    assert spelling.distortions("flip, border=mirror,rotate-degrees=20", usual) == changed
+    assert spelling.distortions("none,flip=false", usual) == image.Distort()
 
 
 def test_help_has_examples_and_does_not_wait_for_jax():

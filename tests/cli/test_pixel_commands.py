@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 import deepconv as dc
+from deepconv.cli import tasks
 from deepconv.data.objects import discs
 
 NET = "--net=1x11x11-STD-8C4-MP2-BN-RELU-8C3-MP2-RELU-2N"
@@ -43,8 +45,69 @@ def succeed(deepconv, *arguments):
 def test_images_and_masks_are_not_taken_for_two_classes(deepconv, folder, tmp_path):
     result = deepconv("train", folder, f"--out={tmp_path}")
     assert result.failed and "--task=segment" in result.err
-    assert "--task=segment" in deepconv("show", folder).err
-    assert not dc.data.pairs.are_images_and_masks(["mask", "no_mask"])
+    assert "--task=detect" in deepconv("train", folder / "points.csv", f"--out={tmp_path}").err
+
+
+@pytest.mark.parametrize(
+    ("names", "task"),
+    [
+        ("images/1.png images/2.png Masks/1.png", "segment"),
+        ("1.png 1_mask.PNG", "segment"),
+        ("train/img/1.png train/gt/1.png test/img/1.png test/gt/1.png", "segment"),
+        ("images/train/1.png masks/train/1.png", "segment"),
+        ("a/image.png a/mask.png b/image.png b/mask.png", "segment"),
+        ("JPEGImages/1.jpg SegmentationClass/1.png", "segment"),
+        ("original/1.png Ground_Truth/1.png", "segment"),
+        ("mask/1.png no_mask/1.png", "classify"),
+        ("cat/1.png dog/1.png labels.csv", "classify"),
+    ],
+)
+def test_masks_are_told_from_classes(tmp_path, names, task):
+    for name in names.split():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert tasks.of_files(str(tmp_path)) == task
+
+
+@pytest.mark.parametrize(
+    ("lines", "task"),
+    [
+        ("File;X;Y\n1;2;3", "detect"),
+        ("path,x,y,label\n1,2,3,a\n1,4,5,a", "detect"),
+        ("path,row,column,label\n1,2,3,a\n2,4,5,b", "classify"),
+    ],
+)
+def test_points_are_told_from_labels(tmp_path, lines, task):
+    (tmp_path / "table.CSV").write_text(lines)
+    assert tasks.of_files(str(tmp_path / "table.CSV")) == task
+
+
+def test_show_counts_pixels_and_objects(deepconv, folder, tmp_path):
+    bright = sum(np.count_nonzero(Image.open(path)) for path in (folder / "masks").iterdir())
+    text = succeed(deepconv, "show", folder, f"--png={tmp_path / 'masks.png'}")
+    assert "train pixels" in text and f"| 255   | {bright:,} " in text
+    assert (tmp_path / "masks.png").read_bytes().startswith(b"\x89PNG")
+    for source in [folder / "points.csv"], [folder, "--task=detect"]:
+        text = succeed(deepconv, "show", *source)
+        assert "train objects" in text and "| object | 15 " in text
+
+
+@pytest.mark.parametrize("committee", [[], ["--committee=2"]])
+def test_a_model_remembers_what_to_ignore(deepconv, folder, tmp_path, committee):
+    data, model = shutil.copytree(folder, tmp_path / "data"), tmp_path / "model"
+    for path in (data / "masks").iterdir():
+        mask = np.array(Image.open(path))
+        mask[:, :12] = 128
+        Image.fromarray(mask).save(path)
+    flags = ("--task=segment", NET, "--epochs=1", "--devices=1", "--ignore=128", *committee)
+    for _ in range(2):
+        succeed(deepconv, "train", data, f"--out={model}", *flags)
+    result = deepconv("evaluate", model, data, "--json")
+    assert "trained on 5 of these 6" in result.err
+    masks = dc.data.load_masks(data, ignore=128).train
+    assert json.loads(result.out)["error"] == dc.evaluate(dc.load(model), masks).error
+    assert "not trained on: '128'" in deepconv("evaluate", model, data, "--ignore=none").err
+    assert "Ignored:       128" in succeed(deepconv, "show", model)
 
 
 def test_segment(deepconv, folder, tmp_path):
@@ -72,12 +135,19 @@ def test_segment(deepconv, folder, tmp_path):
         expected = [loaded.scan(picture, tile=64) for picture in images]
         np.testing.assert_allclose(session.run(None, {"images": images})[0], expected, atol=1e-4)
 
+    more = ("train", folder, f"--init={model}", "--epochs=1", "--devices=1")
+    assert "rate 0.0067" in succeed(deepconv, *more, f"--out={tmp_path / 'more'}")
+    assert dc.load(tmp_path / "more").task.symmetric
+    succeed(deepconv, *more, f"--out={tmp_path / 'upright'}", "--distort=quarter_turns=false")
+    assert not dc.load(tmp_path / "upright").task.symmetric
+
 
 def test_detect(deepconv, folder, tmp_path):
     points, model = folder / "points.csv", tmp_path / "model"
-    flags = ("--task=detect", NET, "--epochs=150", "--devices=1")
+    flags = ("--task=detect", NET, "--epochs=150", "--devices=1", "--radius=5")
     succeed(deepconv, "train", points, f"--out={model}", *flags)
-    assert json.loads(succeed(deepconv, "evaluate", model, points, "--json"))["f1"] == 1
+    figures = json.loads(succeed(deepconv, "evaluate", model, points, "--json"))
+    assert (figures["f1"], figures["radius"]) == (1, 5)
     text = succeed(deepconv, "predict", model, folder / "images/0.png", folder / "images/5.png")
     *peaks, nothing = csv.DictReader(io.StringIO(text))
     assert [row["count"] for row in (*peaks, nothing)] == ["3", "3", "3", "0"]

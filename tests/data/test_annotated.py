@@ -78,6 +78,30 @@ def test_a_split_column_keeps_test_points_out_of_training(tmp_path):
     assert (len(train), len(test)) == (1, 2)
 
 
+def test_a_group_column_keeps_related_images_together(tmp_path):
+    lines = ["path;x;y;Group"]
+    for number in range(9):
+        save(tmp_path / f"{number}.png", np.zeros((20, 30), np.uint8))
+        lines += [f"{number};5;5;{'ab'[number % 2] * (number < 7)}", f"{number};15;5;"]
+    (tmp_path / "points.csv").write_text("\n".join(lines))
+    train = data.load_objects(tmp_path).train
+    assert (train.groups[:7].tolist(), len(set(train.groups))) == (list("abababa"), 4)
+    for seed in range(4):
+        rest, held = train.split(0.3, seed=seed)
+        assert not set(rest.groups) & set(held.groups)
+
+
+def test_a_palette_colour_can_be_ignored(tmp_path):
+    root = folder_with(tmp_path, THIRDS, palettes=[COLOURS])
+    train = data.load_masks(root, ignore="#FF0000").train
+    assert (train.classes, train.labels[0, 0, ::4].tolist()) == (("0", "2"), [0, -1, 1])
+
+
+def test_black_is_the_background_of_objects_whatever_its_index(tmp_path):
+    root = folder_with(tmp_path, THIRDS, palettes=[COLOURS[::-1]])
+    assert data.load_objects(root).train.labels[0, 0, ::4].tolist() == [1, 1, 0]
+
+
 def test_masks_are_paired_by_name_and_an_empty_one_counts_nothing(tmp_path):
     save(tmp_path / "1.tiff", np.full((10, 12), 10, np.uint8))
     save(tmp_path / "10.jpg", np.full((8, 15), 200, np.uint8))
@@ -133,6 +157,8 @@ def test_points_from_a_spreadsheet(tmp_path):
         ("1.png,5,5", "Head them"),
         ("path,x,y,split\n1.png,5,5,later", "'later' is no split"),
         ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "line 3.*two splits"),
+        ("path,x,y,group\n1.png,5,5,a\n1.png,9,9,b", "line 3.*two groups"),
+        ("path,x,y\n1.png,0.5,0.25", "in pixels"),
     ],
 )
 def test_bad_points_are_named(tmp_path, lines, message):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -145,6 +146,22 @@ def test_the_only_image_of_a_class_is_never_held_out(rare):
     data = Dataset(np.zeros((4, 20, 20, 1), np.uint8), labels)
     assert set(np.unique(Detect().targets(data)[1])) >= {0, 1, 2}
     assert set(np.unique(data.split(0.5)[0].labels)) == {0, 1, 2}
+
+
+def test_the_threshold_is_chosen_on_whole_groups():
+    data = dataclasses.replace(spots(12, 0), groups=np.arange(12) % 4)
+    trained_on, _ = Detect().targets(data)
+    assert (len(trained_on), len(set(trained_on.groups))) == (9, 3)
+
+
+def test_thin_labels_are_tinted_and_ignored_pixels_are_dark():
+    labels = np.zeros((1, 8, 8), np.int32)
+    labels[0, :, 3], labels[0, :, 6] = 1, -1
+    images = np.full((1, 8, 8, 1), 200, np.uint8)
+    images[0, 0] = 0
+    _, drawn = dc.plots.labelled(Dataset(images, labels)).axes[0].images
+    bare, line, ignored = np.asarray(drawn.get_array())[4, [0, 3, 6]]
+    assert np.ptp(bare) == 0 < np.ptp(line) and ignored.max() < bare.min() / 2
 
 
 def test_recipes_that_cannot_scan_are_refused():

@@ -1,0 +1,47 @@
+"""What the subcommands say of data and models, a line for each fact."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import deepconv as dc
+
+
+def show(facts: dict[str, str]) -> None:
+    """Prints a line for each fact that is not empty."""
+    for name, fact in facts.items():
+        if fact:
+            print(f"{name + ':':15}{printable(fact)}", flush=True)
+
+
+def of_data(splits: "dc.data.Splits") -> dict[str, str]:
+    """Its source, sizes and classes."""
+    train = splits.train
+    counts = [f"{len(part):,} {name}" for name, part in splits._asdict().items() if part]
+    return {
+        "Data": train.source + " (read from disk in every epoch)" * (not train.in_memory),
+        "Images": ", ".join(counts),
+        "Input size" if train.labels.ndim == 1 else "Largest size": size(
+            train.image_shape, train.peak
+        ),
+        "Classes": f"{len(train.classes):,}: {dc.data.dataset.listed(train.classes)}",
+    }
+
+
+def of_reading(reading: Mapping[str, Any]) -> dict[str, str]:
+    """How masks or points were read, where a flag or a model said."""
+    return {
+        "Ignored": str(reading.get("ignore", "")),
+        "Radius": f"{reading['radius']:g} pixels" if "radius" in reading else "",
+    }
+
+
+def size(shape: tuple[int, ...], peak: int) -> str:
+    """Such as "32x32, colour, values up to 255"."""
+    height, width, maps = shape
+    kind = {1: "grey", 3: "colour"}.get(maps, f"{maps} maps")
+    return f"{height}x{width}, {kind}, values up to {peak}"
+
+
+def printable(text: str) -> str:
+    """Names of files and classes may hold what a terminal would act on."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

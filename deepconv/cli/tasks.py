@@ -1,0 +1,39 @@
+"""Which --task a model, a data set or a flag is for."""
+
+import argparse
+from pathlib import Path
+
+import deepconv as dc
+
+_TASKS_OF_FLAGS = {
+    **dict.fromkeys(("size", "preprocess"), ("classify",)),
+    **dict.fromkeys(("ignore", "overlays"), ("segment", "detect")),
+    **dict.fromkeys(("radius", "threshold"), ("detect",)),
+    "masks": ("segment",),
+}
+
+
+def of_model(model: "dc.model.Predictor") -> str:
+    """The task that `model` was trained for. An auto-encoder is the start of a classifier."""
+    if isinstance(model.task, dc.tasks.Detect):
+        return "detect"
+    return "segment" if isinstance(model.task, dc.tasks.Segment) else "classify"
+
+
+def of_files(source: str) -> str:
+    """The task that a user's files seem to be labelled for; "classify" for any other source."""
+    path = Path(source)
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    if dc.data.catalogue.find(source) or not (is_table or path.is_dir()):
+        return "classify"
+    if path.is_dir() and dc.data.pairs.are_images_and_masks(path):
+        return "segment"
+    table = dc.data.points.table_of(path)
+    return "detect" if table and dc.data.points.holds_points(table) else "classify"
+
+
+def check_flags(options: argparse.Namespace, task: str) -> None:
+    """Refuses a flag that `task` would pass over."""
+    for name, tasks in _TASKS_OF_FLAGS.items():
+        if getattr(options, name, None) is not None and task not in tasks:
+            raise ValueError(f"--{name} is for --task={' or '.join(tasks)}, and this is {task}")

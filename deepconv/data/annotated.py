@@ -188,7 +188,7 @@ def _places(table: Path, own: Sequence[points.Point], picture: np.ndarray) -> np
     size = np.array(picture.shape[:2])
     if (outside := ((places < -0.5) | (places > size)).any(1)).any():
         raise ValueError(
-            f"{table}, line {own[outside.argmax()].line}: the point lies outside its "
+            f"{table}, line {own[int(outside.argmax())].line}: the point lies outside its "
             f"{_size(picture)} image. x counts pixels from the left, and y from the top."
         )
     return np.clip(np.rint(places), 0, size - 1).astype(int)

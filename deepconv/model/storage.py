@@ -32,7 +32,11 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
     """See `Predictor.save`."""
     folder = Path(folder).expanduser()
     members = predictor.members
-    weights = safetensors.numpy.save(named_arrays([member.variables for member in members]))
+    arrays = named_arrays([member.variables for member in members])
+    # Weights made with NumPy may be float64, which the net neither computes in nor loads.
+    weights = safetensors.numpy.save(
+        {n: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for n, x in arrays.items()}
+    )
     description = {
         "format": "deepconv",
         "format_version": FORMAT_VERSION,

@@ -128,6 +128,6 @@ def test_answers_and_draws_do_not_depend_on_the_number_of_cores(monkeypatch):
 
 def test_notebook_displays_escape_text(stored_committee, data):
     score = dc.evaluate(linear_model(0), data)
-    assert "0.00% (0 of 4,523)" in score._repr_html_()
+    assert "0.00% (0 of 4,523 images)" in score._repr_html_()
     assert "<td>4C3p1</td>" in stored_committee.members[0]._repr_html_()
     assert "<td>&lt;b&gt;</td>" in Table(["name"], [["<b>"]])._repr_html_()

@@ -28,6 +28,14 @@ def test_a_saved_model_or_committee_comes_back(stored_committee, raw_images, tmp
         np.testing.assert_array_equal(loaded.predict(raw_images), saved.predict(raw_images))
 
 
+def test_weights_made_with_numpy_come_back(tmp_path):
+    output = {"kernel": np.eye(4, 2) / 3, "bias": np.zeros(2)}
+    model = dc.Model(dc.nets.parse("2N"), {"params": {"output": output}}, (2, 2, 1), ("a", "b"))
+    model.save(tmp_path)
+    loaded = dc.load(tmp_path).variables["params"]["output"]
+    np.testing.assert_allclose(loaded["kernel"], output["kernel"], rtol=1e-6)
+
+
 def test_saving_never_replaces_another_model(stored_committee, tmp_path):
     first, second = stored_committee.members
     first.save(tmp_path)

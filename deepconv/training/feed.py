@@ -1,5 +1,6 @@
 """Brings an epoch's examples to the step: gathered on the device, or streamed from the host."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,12 @@ from deepconv import data, image, ops
 from deepconv.training.placement import Placement
 from deepconv.training.run import Run
 
-SECONDS_PER_CALL = 2.0
-"""On a CPU, how long a call runs before progress is shown. Each call maps its memory afresh."""
+SECONDS_PER_CALL = (2.0, 15.0)
+"""On a CPU, the least and the most that a call should take. Progress shows between calls."""
+STEPS_PER_CALL = 16
+"""Within those bounds. Each call maps its memory afresh, which can cost half a step."""
+STREAMED_CALL_BYTES = 1 << 28
+"""On a CPU, the most bytes of images that one call takes from a stream."""
 CPU_RESIDENT_BYTES = 1_000_000_000
 """A CPU's device array is a second copy of the images, so a larger set is streamed instead."""
 
@@ -54,7 +59,7 @@ class Resident:
 
     def __init__(self, lanes: Sequence[Run], placement: Placement) -> None:
         self._placement = placement
-        self._steps_per_call = 1
+        self._pacer = _Pacer()
         one_of_each = {run.recipe.preprocess: run for run in lanes}
         prepared = {preprocess: _images(run) for preprocess, run in one_of_each.items()}
         self._examples = placement.put_examples(
@@ -64,18 +69,11 @@ class Resident:
     def calls(self, orders: Sequence[np.ndarray]) -> Iterator[Call]:
         """The calls that make an epoch, given each run's `Run.order`."""
         order = self._placement.put(orders)
-        # Processes must make the same calls, so they cannot go by their clocks.
-        if ops.native_platform() != "cpu" or self._placement.spans_processes:
+        if not _is_paced(self._placement):
             yield Call(order, self._examples, None)
             return
-        first, steps = 0, len(orders[0])
-        while first < steps:
-            stop = min(first + self._steps_per_call, steps)
-            began = time.perf_counter()
-            yield Call(order, self._examples, np.array([first, stop], np.int32))
-            pace = (stop - first) / (time.perf_counter() - began)
-            self._steps_per_call = max(1, round(pace * SECONDS_PER_CALL))
-            first = stop
+        for span in self._pacer.spans(len(orders[0])):
+            yield Call(order, self._examples, np.array(span, np.int32))
 
 
 class Streamed:
@@ -83,16 +81,53 @@ class Streamed:
 
     def __init__(self, run: Run, placement: Placement) -> None:
         self._data, self._placement = run.data, placement
+        self._pacer = _Pacer()
 
     def calls(self, orders: Sequence[np.ndarray]) -> Iterator[Call]:
-        """A call for each batch, whose examples are only that batch."""
+        """The calls that make an epoch. The examples of each are only its own batches."""
         (order,) = orders
         indices = np.where(order < 0, order[:, :1], order)
-        places = np.where(order < 0, -1, np.arange(order.shape[1], dtype=np.int32))
         batches = data.stream(self._data, list(indices))
-        for images, chosen, place in zip(batches, indices, places, strict=True):
-            examples = self._placement.put_examples([(images, self._data.labels[chosen])])
-            yield Call(self._placement.put([place[None]]), examples, None)
+        size, paced = order.shape[1], _is_paced(self._placement)
+        shape, dtype = self._data.image_shape, self._data.images.dtype
+        fitting = STREAMED_CALL_BYTES // (size * math.prod(shape) * dtype.itemsize)
+        # Every call has room for as many steps, so that one program serves them all.
+        room = max(1, min(fitting, STEPS_PER_CALL, len(order))) if paced else 1
+        places = np.arange(room * size, dtype=np.int32).reshape(room, size)
+        for first, stop in self._pacer.spans(len(order), most=room):
+            rows = np.minimum(np.arange(first, first + room), stop - 1)
+            images = np.zeros((room, size, *shape), dtype)
+            for row, batch in enumerate(itertools.islice(batches, stop - first)):
+                images[row] = batch
+            examples = images.reshape(-1, *shape), self._data.labels[indices[rows].ravel()]
+            yield Call(
+                self._placement.put([np.where(order[rows] < 0, -1, places)]),
+                self._placement.put_examples([examples]),
+                np.array([0, stop - first], np.int32) if paced else None,
+            )
+
+
+def _is_paced(placement: Placement) -> bool:
+    # Processes must make the same calls, so they cannot go by their clocks.
+    return ops.native_platform() == "cpu" and not placement.spans_processes
+
+
+class _Pacer:
+    """Cuts epochs into calls, going by how long the last one took."""
+
+    def __init__(self) -> None:
+        self._steps_per_call = 1
+
+    def spans(self, steps: int, *, most: int | None = None) -> Iterator[tuple[int, int]]:
+        first = 0
+        while first < steps:
+            stop = min(first + min(self._steps_per_call, most or steps), steps)
+            began = time.perf_counter()
+            yield first, stop
+            pace = (stop - first) / (time.perf_counter() - began)
+            fewest, longest = (pace * seconds for seconds in SECONDS_PER_CALL)
+            self._steps_per_call = max(1, round(min(max(STEPS_PER_CALL, fewest), longest)))
+            first = stop
 
 
 def _images(run: Run) -> np.ndarray:

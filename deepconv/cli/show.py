@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import deepconv as dc
 from deepconv import files
 from deepconv.cli import facts, flags, pixels, tasks
+from deepconv.cli.train import holds_run
 from deepconv.table import Table
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     folder = Path(options.data)
-    if any((folder / name).exists() for name in ("model.json", "run.json", "members/0/run.json")):
+    if dc.training.folders.is_finished(folder) or holds_run(folder):
         model = dc.load(folder)
         _show_model(model)
         figure = options.png and dc.plots.filters(model)

@@ -24,7 +24,6 @@ EXAMPLES = """
 What you leave out is chosen from the data, and printed. The same command resumes."""
 
 MAX_MEMBERS = 1000
-_METRICS = "metrics.jsonl"
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -107,6 +106,12 @@ def run(options: argparse.Namespace) -> None:
         _conclude(model, splits, options.out)
 
 
+def holds_run(folder: Path) -> bool:
+    """Whether a net or a committee has begun to train in `folder`."""
+    folders = dc.training.folders
+    return any((own / folders.IDENTITY).exists() for own in (folder, folders.of_member(folder, 0)))
+
+
 def _default_task(source: str, start: "dc.model.Predictor | None") -> str:
     """That of the model to go on from. Masks and points are never taken for classes."""
     task = tasks.of_model(start) if start else "classify"
@@ -142,8 +147,8 @@ def _conclude(model: "dc.model.Predictor", splits: "dc.data.Splits", out: Path) 
 def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
-    if not ((out / "run.json").exists() or (out / "members" / "0" / "run.json").exists()):
-        for name in (_METRICS, reports.REPORT, reports.HASHES):
+    if not holds_run(out):
+        for name in (dc.training.folders.METRICS, reports.REPORT, reports.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 
@@ -184,9 +189,7 @@ def _announce(
 ) -> None:
     first = recipes[0]
     net: Any = first.net
-    shape = dc.model.model.net_input_shape(
-        first.task.input_shape(net, splits.train), first.preprocess, first.test_views
-    )
+    shape = first.net_input_shape(splits.train)
     steps = dict.fromkeys(", ".join(map(repr, recipe.preprocess)) or "none" for recipe in recipes)
     facts.show(
         facts.of_data(splits)
@@ -209,4 +212,4 @@ def _join_metrics(committee: "dc.model.Predictor", out: Path) -> None:
         for number, member in enumerate(committee.members)
         for epoch in member.history
     ]
-    files.write_bytes(out / _METRICS, "".join(lines).encode())
+    files.write_bytes(out / dc.training.folders.METRICS, "".join(lines).encode())

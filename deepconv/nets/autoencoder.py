@@ -1,6 +1,5 @@
 """Runs a classifier's convolutions as a stack of auto-encoders with tied weights."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Callable
@@ -84,23 +83,24 @@ def unexplained(
 def _errors(
     steps: list[Layer], corrupt: Callable[[jax.Array], jax.Array], x: jax.Array, scope: "Scope"
 ) -> jax.Array:
-    counts: collections.Counter[str] = collections.Counter()
+    from deepconv.nets.module import Scope, numbered
 
-    def run(step: Layer, x: jax.Array) -> jax.Array:
-        name = f"{step.name}{counts[step.name]}"
-        counts[step.name] += 1
-        return type(scope)(scope.train, scope.layout, scope.law, scope.weights, name=name)(step, x)
+    named = list(numbered(steps))
+
+    def run(index: int, x: jax.Array) -> jax.Array:
+        name, step = named[index]
+        return Scope(scope.train, scope.layout, scope.law, scope.weights, name=name)(step, x)
 
     starts = [index for index, step in enumerate(steps) if isinstance(step, Conv)]
-    for step in steps[: starts[0]]:
-        x = run(step, x)
+    for index in range(starts[0]):
+        x = run(index, x)
     errors = []
     for number, (start, stop) in enumerate(itertools.pairwise([*starts, len(steps)])):
         wanted = jax.lax.stop_gradient(x)
-        x = code = run(steps[start], wanted if number else corrupt(wanted))
+        x = code = run(start, wanted if number else corrupt(wanted))
         places = []
-        for step in steps[start + 1 : stop]:
-            before, x = x, run(step, x)
+        for index, step in enumerate(steps[start + 1 : stop], start + 1):
+            before, x = x, run(index, x)
             if isinstance(step, MaxPool):
                 places.append(_unpooler(step, before, scope))
             elif x.shape != before.shape and x.ndim == 4:
@@ -108,7 +108,7 @@ def _errors(
             code = x if x.ndim == 4 else code
         for unpool in reversed(places):
             code = unpool(code)
-        kernel = scope.variables["params"][f"{Conv.name}{number}"]["kernel"]
+        kernel = scope.variables["params"][named[start][0]]["kernel"]
         padding = len(kernel) - 1 - steps[start].padding  # type: ignore[attr-defined]
         restored = ops.convolve(code, kernel[::-1, ::-1].mT, padding=padding, layout=scope.layout)
         errors.append(_share(restored, wanted, scope.layout))

@@ -27,9 +27,15 @@ def named_steps(
     steps = plan(layers if train else with_moment_matching(layers))
     weighted = [index for index, step in enumerate(steps) if step.wants_activation]
     output = weighted[-1] if outermost and weighted else None
+    for index, (name, step) in enumerate(numbered(steps)):
+        yield OUTPUT if index == output else name, step
+
+
+def numbered(steps: Sequence[Layer]) -> Iterator[tuple[str, Layer]]:
+    """Each step with its name among those of its kind: conv0, pool0, conv1 and so on."""
     counts: collections.Counter[str] = collections.Counter()
-    for index, step in enumerate(steps):
-        yield OUTPUT if index == output else f"{step.name}{counts[step.name]}", step
+    for step in steps:
+        yield f"{step.name}{counts[step.name]}", step
         counts[step.name] += 1
 
 

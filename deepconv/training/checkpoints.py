@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from deepconv import files
-from deepconv.model import storage
+from deepconv.model import weights
 from deepconv.training.step import State
 
 History = list[dict[str, float]]
@@ -19,11 +19,11 @@ KEPT = 2
 
 def pack(tree: Any, history: History) -> bytes:
     """A tree of arrays and the history that led to it, as a safetensors file."""
-    return safetensors.numpy.save(storage.named_arrays(tree), {"history": json.dumps(history)})
+    return safetensors.numpy.save(weights.named_arrays(tree), {"history": json.dumps(history)})
 
 
 def history_of(content: bytes) -> History:
-    """The history in what `pack` made. `storage.fill` gets the arrays."""
+    """The history in what `pack` made. `weights.fill` gets the arrays."""
     header = content[8 : 8 + int(np.frombuffer(content, "<u8", 1)[0])]
     return json.loads(json.loads(header)["__metadata__"]["history"])
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.model import Model, storage
+from deepconv.model import Model, weights
 from deepconv.training import own_optimizer, transfer
 from deepconv.training.optimizers import Optimizer
 from deepconv.training.recipe import Recipe
@@ -74,7 +74,7 @@ def _code_hash(recipe: Recipe, data: Dataset) -> str:
 
     shape = recipe.net_input_shape(data)
     images = jax.ShapeDtypeStruct((2, *shape), np.float32)
-    variables = storage.variable_shapes(recipe.net, shape)
+    variables = weights.variable_shapes(recipe.net, shape)
     with _constants_embedded():
         with ops.targeting("cpu"):  # the same hash on every machine
             traced = jax.jit(compute).trace(jax.random.key(0), images, variables)

@@ -11,7 +11,7 @@ import numpy as np
 
 from deepconv import image, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.model import Model, load, storage
+from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
 from deepconv.training import checkpoints, folders, step, transfer
 from deepconv.training.member import Member
@@ -108,7 +108,7 @@ class Run:
         arguments = (from_raw, recipe.init, self.member.key, self.task.sample(sample), steps)
         checkpoint, self._checkpoint = self._checkpoint, b""
         if checkpoint:
-            return storage.fill(step.start.eval_shape(*arguments), checkpoint)
+            return weights.fill(step.start.eval_shape(*arguments), checkpoint)
         state = step.start(*arguments)
         if (start := self.member.start) is None:
             return state

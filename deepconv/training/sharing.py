@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 
 from deepconv import settings
-from deepconv.model import Model, storage
+from deepconv.model import Model, weights
 from deepconv.training import checkpoints, messages, step
 from deepconv.training.run import Run
 
@@ -55,8 +55,8 @@ def spread_models(runs: Sequence[Run], own: Mapping[Run, Model]) -> dict[Run, Mo
         content = max(messages.gather_bytes(sent), key=len)
         if run not in own:
             run.history = checkpoints.history_of(content)
-            shapes = storage.variable_shapes(run.recipe.net, run.model({}).net_input_shape)
-            models[run] = run.final_model(storage.fill(shapes, content))
+            shapes = weights.variable_shapes(run.recipe.net, run.model({}).net_input_shape)
+            models[run] = run.final_model(weights.fill(shapes, content))
     return models
 
 

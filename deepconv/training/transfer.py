@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from deepconv import nets
-from deepconv.model import Model, storage
+from deepconv.model import Model, weights
 from deepconv.training.recipe import Recipe
 
 
@@ -35,7 +35,7 @@ def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> 
     Raises:
         ValueError: If the nets differ in more than their number of outputs.
     """
-    trained = storage.named_arrays(source.variables)
+    trained = weights.named_arrays(source.variables)
     known = {name: column for column, name in enumerate(source.classes)}
     kept = [column for column, name in enumerate(classes) if name in known]
 
@@ -54,13 +54,13 @@ def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> 
             )
         return old
 
-    leaves = [choose(name, new) for name, new in storage.named_arrays(fresh).items()]
+    leaves = [choose(name, new) for name, new in weights.named_arrays(fresh).items()]
     return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
 
 
 def fingerprint(model: Model) -> str:
     """A hash of all that `carry_over` takes from `model`."""
     hasher = hashlib.sha256(ascii(model.classes).encode())
-    for array in storage.named_arrays(model.variables).values():
+    for array in weights.named_arrays(model.variables).values():
         hasher.update(array.tobytes())
     return hasher.hexdigest()[:12]

@@ -13,7 +13,7 @@ import pytest
 
 import deepconv as dc
 from deepconv import image, nets
-from deepconv.model import storage
+from deepconv.model import weights
 from deepconv.model.model import net_input_shape
 
 SHAPE = (17, 14, 3)
@@ -45,7 +45,7 @@ def random_model(net, seed=0, preprocess=(), views=image.Views(), **fields):  # 
         spread = np.prod(leaf.shape[:-1]) ** -0.5 if leaf.ndim > 1 else 0.1
         return rng.normal(0, spread, leaf.shape).astype(np.float32)
 
-    shapes = storage.variable_shapes(net, net_input_shape(SHAPE, preprocess, views))
+    shapes = weights.variable_shapes(net, net_input_shape(SHAPE, preprocess, views))
     variables = jax.tree.map_with_path(draw, shapes)
     classes = ("=1+1", "猫", *"cdefghij")
     return dc.Model(net, variables, SHAPE, classes, preprocess, views, **fields)

@@ -8,7 +8,7 @@ import deepconv as dc
 from deepconv import nets, ops
 from deepconv.image import Histeq, Views
 from deepconv.model import lanes
-from deepconv.model.storage import variable_shapes
+from deepconv.model.weights import variable_shapes
 from deepconv.nets import depth_first
 
 

@@ -1,0 +1,50 @@
+"""Trees of arrays as safetensors files hold them: flat, and by name."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+
+from deepconv import nets
+
+
+def named_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """The leaves of `tree`, under names such as "0/params/conv0/kernel"."""
+    return {name: np.asarray(leaf, order="C") for name, leaf in _named(tree).items()}
+
+
+def fill(like: Any, content: bytes) -> Any:
+    """The arrays of a safetensors file, in the structure, shapes and types of the tree `like`."""
+    stored, wanted = dict(safetensors.deserialize(content)), _named(like)
+    for name in sorted(stored.keys() | wanted.keys()):
+        found = tuple(stored[name]["shape"]) if name in stored else "absent"
+        needed = wanted[name].shape if name in wanted else "absent"
+        if found != needed:
+            raise ValueError(
+                f"the weights do not fit the net: {name} is {found} in the file, but {needed} in"
+                " the net"
+            )
+    arrays = [np.frombuffer(stored[n]["data"], x.dtype).reshape(x.shape) for n, x in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(like), arrays)
+
+
+def variable_shapes(net: nets.Net, shape: nets.Shape) -> nets.Variables:
+    """The shapes and types of the variables of `net`, for inputs of `shape`."""
+    images = jax.ShapeDtypeStruct((1, *shape), np.float32)
+    if isinstance(net, nets.Network):  # members of one design share the tracing
+        return _initialize_network.eval_shape(net, images)
+    return jax.eval_shape(functools.partial(_initialize, net), images)
+
+
+def _initialize(net: nets.Net, images: jax.Array) -> nets.Variables:
+    return nets.initialize(jax.random.key(0), net, images)
+
+
+_initialize_network = jax.jit(_initialize, static_argnums=0)
+
+
+def _named(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv import image, nets, ops, tasks
 from deepconv.model.predictor import Predictor
@@ -29,7 +30,7 @@ class Model(Predictor):
         draws: How many passes are averaged, where inference samples.
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
-        reading: The `ignore` and `radius` with which `deepconv train` read its labels, if given.
+        reading: How `deepconv train` read its labels: any `ignore`, `radius` and `palette`.
     """
 
     net: nets.Net
@@ -68,7 +69,7 @@ class Model(Predictor):
 
     def probabilities(
         self, shape: nets.Shape, key: jax.Array | None, dtype: Any, *, compiled: bool
-    ) -> Callable[[Any, int, int], jax.Array]:
+    ) -> Callable[[Any, np.int32, np.int32], jax.Array]:
         """What `predict` calls with a stack of batches, the first one's number, and how many count.
 
         Args:
@@ -83,7 +84,9 @@ class Model(Predictor):
         call = _over_batches(self.inference, dtype)
         fixed = self._device_variables, key if samples else None
         if compiled:
-            call = call.lower(*fixed, jax.ShapeDtypeStruct(shape, self.pixel_type), 0, 0).compile()
+            number = jax.ShapeDtypeStruct((), jnp.int32)
+            stack = jax.ShapeDtypeStruct(shape, self.pixel_type)
+            call = call.lower(*fixed, stack, number, number).compile()
         return functools.partial(call, *fixed)
 
     @functools.cached_property

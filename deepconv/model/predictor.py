@@ -77,7 +77,8 @@ class Predictor:
             start, raw = part
             stack = _filled(raw, shape)  # one shape, so one compilation
             shared = jax.device_put(stack) if len(calls) > 1 else stack
-            outputs = [call(shared, start // size, -(-len(raw) // size)) for call in calls]
+            first, used = np.int32(start // size), np.int32(math.ceil(len(raw) / size))
+            outputs = [call(shared, first, used) for call in calls]
             return np.stack([np.asarray(output)[: len(raw)] for output in outputs])
 
         parts = ((start, np.asarray(images[start : start + per_call])) for start in starts)
@@ -159,8 +160,10 @@ class Predictor:
     def _call_shape(self, count: int) -> tuple[int, int]:
         """The batches in a call and their size: few shapes, so that few are compiled."""
         pixels, most, batches = _LIMITS["cpu" if ops.native_platform() == "cpu" else "accelerator"]
-        fitting = max(1, pixels // math.prod(self.input_shape[:2]))
+        area = math.prod(self.input_shape[:2])
+        fitting = max(1, pixels // area)
         size = min(most, 1 << (fitting.bit_length() - 1), 1 << max(count - 1, 0).bit_length())
+        batches = max(1, min(batches, batches * pixels // area))  # fewer of very large images
         return batches if count > size else 1, size
 
     def check_data(self, data: Dataset) -> None:

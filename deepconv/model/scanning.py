@@ -127,7 +127,7 @@ def _add(
 
     def scanned(job: tuple[int, int, Symmetry]) -> np.ndarray:
         top, left, view = job
-        raw = view.apply(picture[rows[top : top + height]][:, columns[left : left + width]])
+        raw = view.apply(picture[np.ix_(rows[top : top + height], columns[left : left + width])])
         return view.undo(np.asarray(compiled[raw.shape](variables, np.ascontiguousarray(raw))))
 
     jobs = list(itertools.product(*map(range, (0, 0), total.shape, sides), views))

@@ -15,7 +15,7 @@ from deepconv.nets.forward import Variables, forward
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer
 from deepconv.nets.network import Network
-from deepconv.nets.scanning import Fragment
+from deepconv.nets.scanning import Fragment, Interleave
 from deepconv.ops.machine import stored
 
 _CACHED_VALUES = 2**18
@@ -34,8 +34,11 @@ def scores(net: Network, variables: Variables, images: jax.Array, dtype: Any) ->
             return x
         (name, step), *rest = steps
         if isinstance(step, Fragment) and x.size > _CACHED_VALUES:
-            # The last step is this one's Interleave.
-            return _over_offsets(lambda fragment: run(rest[:-1], fragment), x, step.step)
+            # Interleaves close Fragments as brackets do, so those of earlier pools come last.
+            closing = [at for at, (_, later) in enumerate(rest) if isinstance(later, Interleave)]
+            end = closing[sum(isinstance(later, Fragment) for _, later in rest)]
+            x = _over_offsets(lambda fragment: run(rest[:end], fragment), x, step.step)
+            return run(rest[end + 1 :], x)
         own = {kind: named[name] for kind, named in variables.items() if name in named}
         y: Any = Scope(False, layout, Init(), None).apply(own, step, x)
         return run(rest, y)

@@ -82,8 +82,26 @@ def test_a_large_image_goes_fragment_by_fragment_and_in_strips_to_the_same_resul
     np.testing.assert_allclose(model.scan(picture).reshape(-1, 3)[::7], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("net", ["11x11-2C4-MP2-32C3-MP2", "19x19-2C2-MP2-32C2-AP2-64C2-MP3"])
+def test_only_the_later_pools_may_go_fragment_by_fragment(net):
+    model = random_model(f"1x{net}-3N")
+    picture = picture_for(model, 101, 103)
+    assert 2 * 130**2 < depth_first._CACHED_VALUES < 32 * picture.size
+    expected = model.predict(windows_of(picture, model)[::7])
+    scanned = model.scan(picture, tile=104)
+    np.testing.assert_allclose(scanned.reshape(-1, 3)[::7], expected, atol=1e-4)
+
+
 def test_tiles_leave_no_seams(small):
     assert_scans_as_windows(small, picture_for(small), tile=7)
+
+
+def test_prediction_on_several_threads_works_in_a_64_bit_context(small, monkeypatch):
+    monkeypatch.setattr(lanes, "count", lambda: 2)
+    windows = windows_of(picture_for(small), small)
+    expected = small.predict(windows)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(small.predict(windows), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 5)])

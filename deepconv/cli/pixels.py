@@ -40,9 +40,40 @@ def read(options: argparse.Namespace, task: str, **how: Any) -> "dc.data.Splits"
     return loader(options.data, data_dir=options.data_dir, **how)
 
 
-def load(options: argparse.Namespace, task: str, **how: Any) -> "dc.data.Splits":
-    """The data to train on. A tenth is held out if nothing else is there to be scored."""
+def read_for(
+    model: "dc.model.Predictor | None", options: argparse.Namespace, task: str, **how: Any
+) -> tuple["dc.data.Splits", dict[str, str]]:
+    """`read`, with the values of masks named as `model` names them; and the colour of each name."""
+    from deepconv.data import annotated, masks, pairs, palettes
+
+    root, ignore = Path(options.data), how.get("ignore")
+    model = model if model and tasks.of_model(model) == task else None
+    known = model.members[0].reading.get("palette", {}) if model else {}
+    is_folder = root.is_dir() and not dc.data.catalogue.find(options.data)
+    if not is_folder or (task == "detect" and not (ignore and pairs.has_masks(root))):
+        return read(options, task, **how), known
+    legend, ignored = annotated.read_legend(root), masks.ignored_name(ignore)
+    if task == "detect":  # Objects' numbers mean nothing, but the ignored one may have moved.
+        colour = legend.colours.get(ignored, "")
+        if ignored in known and (legend.indices or known[ignored] in legend.colours):
+            how["ignore"] = masks.spelled_out(known[ignored])
+        elif legend.indices and [*legend.colours.values()].count(colour) == 1:
+            known = {ignored: colour}
+        return read(options, task, **how), known
+    names, palette = palettes.match(legend, model.classes if model else (), known, ignore)
+    if not str(ignore).startswith("#") and ignored in {*names, *names.values(), *known}:
+        how["ignore"] = next((own for own, name in names.items() if name == ignored), None)
     splits = read(options, task, **how)
+    classes = [names[name] for name in splits.train.classes]
+    if model and classes != list(splits.train.classes):
+        order = [name for name in dict.fromkeys([*model.classes, *classes]) if name in classes]
+        parts = (p and dataclasses.replace(p, classes=classes).with_classes(order) for p in splits)
+        splits = dc.data.Splits._make(parts)
+    return splits, palette
+
+
+def held_out(splits: "dc.data.Splits") -> "dc.data.Splits":
+    """The data to train on. A tenth is held out if nothing else is there to be scored."""
     if splits.validation or splits.test or len(splits.train) < _FEWEST_IMAGES_TO_SPLIT:
         return splits
     return dc.data.Splits(*dc.training.hold_out(splits.train))
@@ -67,8 +98,21 @@ def load_test(options: argparse.Namespace, model: "dc.model.Predictor") -> "dc.d
     """The data to evaluate `model` on."""
     task = tasks.of_model(model)
     form = {"maps": model.input_shape[2], "peak": model.peak}
-    splits = read(options, task, **form, **reading(options, task, model))
-    return splits.test or splits.validation or splits.train
+    splits, palette = read_for(model, options, task, **form, **reading(options, task, model))
+    data = splits.test or splits.validation or splits.train
+    known, listed = model.members[0].reading.get("palette"), dc.data.dataset.listed
+    new = [
+        palette[name]
+        for label, name in enumerate(data.classes)
+        if known and name in palette and name not in known and label in data.labels
+    ]
+    if known and new:
+        raise ValueError(
+            f"{options.data} has masks with colours that were not trained on: {listed(new)}."
+            " Classes are matched by colour, and the model's are"
+            f" {listed([known.get(name, name) for name in model.classes])}"
+        )
+    return data
 
 
 def figures(result: "dc.tasks.Segmentation | dc.tasks.Detection") -> dict[str, Any]:

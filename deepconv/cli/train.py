@@ -80,7 +80,10 @@ def run(options: argparse.Namespace) -> None:
     if options.task == "classify":
         splits = classify.load(options, form)
     else:
-        splits = pixels.load(options, options.task, maps=form["maps"], peak=form["peak"], **reading)
+        how = {"maps": form["maps"], "peak": form["peak"], **reading}
+        splits, palette = pixels.read_for(start, options, options.task, **how)
+        splits = pixels.held_out(splits)
+        reading |= {"palette": palette} if palette else {}
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None

@@ -124,6 +124,12 @@ def read_picture(path: PathLike, *, maps: int | None = None, peak: int = 255) ->
     return _read_all(read, [Path(path)])[0]
 
 
+def read_legend(root: Path) -> masks.Legend:
+    """The values in a folder's masks."""
+    paths = [mask for own in pairs.pair_files(root).values() for _, mask in own]
+    return masks.legend(_read_all(masks.read_mask, paths))
+
+
 def _decode(path: Path) -> np.ndarray:
     return decode(files.on_disk([path]).read(0), side=limits.MAX_FILE_PIXELS)
 

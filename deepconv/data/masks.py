@@ -36,6 +36,18 @@ class Mask(NamedTuple):
         return self.values.shape
 
 
+class Legend(NamedTuple):
+    """The values of some masks, by the names that `as_classes` gives them.
+
+    Attributes:
+        colours: The colour of each, such as "#ff0000", or "255" for a grey.
+        indices: The palette index of each; empty unless all the files agree on that.
+    """
+
+    colours: dict[str, str]
+    indices: dict[str, str]
+
+
 def read_mask(path: Path) -> Mask:
     """Decodes a mask, upright."""
     from PIL import Image, ImageOps, UnidentifiedImageError
@@ -45,6 +57,8 @@ def read_mask(path: Path) -> Mask:
         opened = Image.open(path, formats=_LOSSLESS_FORMATS)
     except UnidentifiedImageError:
         raise ValueError("not a PNG or TIFF; JPEG would blur a mask's values") from None
+    except Image.DecompressionBombError:  # Pillow's own limit, which speaks of an attack.
+        raise limits.too_many_pixels("too many") from None
     with opened:
         limits.check_file_size(*opened.size)
         if getattr(opened, "n_frames", 1) > 1:
@@ -68,7 +82,10 @@ def as_classes(
     masks: Sequence[Mask], ignore: int | str | None
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """One class for each value, index or colour, named after it: "0", "255", "#ff0000"."""
-    coded, ignored = _coded(masks, ignore)
+    palette = _shared_palette(masks)
+    if _is_grey(palette):
+        _refuse_index(palette, ignore)
+    coded, ignored = _coded(masks, ignore, {} if _is_grey(palette) else palette)
     present = [np.unique(values) for values in coded]
     codes = functools.reduce(np.union1d, present)
     names = [_name(code) for code in codes.tolist()]
@@ -94,7 +111,9 @@ def as_objects(masks: Sequence[Mask], ignore: int | str | None) -> list[np.ndarr
     mask, it is a connected area.
     """
     by_value, kinds, skipped = [], set(), []
-    coded, ignored = _coded(masks, ignore, black_is_zero=True)
+    palette = _shared_palette(masks)
+    black_moved = palette.get(0) != 0 and 0 in palette.values()
+    coded, ignored = _coded(masks, ignore, {} if black_moved else palette)
     for values in coded:
         codes = np.unique(values)
         background = _TRANSPARENT if codes[0] == _TRANSPARENT else 0
@@ -116,6 +135,17 @@ def as_objects(masks: Sequence[Mask], ignore: int | str | None) -> list[np.ndarr
     return [np.where(skip, -1, numbers) for numbers, skip in zip(chosen, skipped, strict=True)]
 
 
+def legend(masks: Sequence[Mask]) -> Legend:
+    """What the values of `masks` look like."""
+    if palette := _shared_palette(masks):
+        grey = _is_grey(palette)
+        own = {str(code if grey else index): index for index, code in sorted(palette.items())}
+        colours = {name: _name(palette[index]) for name, index in own.items()}
+        return Legend(colours, {name: str(index) for name, index in own.items()})
+    codes = functools.reduce(np.union1d, (np.unique(_colours(mask)) for mask in masks))
+    return Legend({name: name for name in map(_name, codes.tolist())}, {})
+
+
 def painted(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """The pixels of a mask file that reads back as `labels`; their indices, if names are words."""
     codes = [_code(name) for name in classes]
@@ -129,36 +159,7 @@ def painted(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     return rgba.astype(np.uint8)[labels]
 
 
-def _coded(
-    masks: Sequence[Mask], ignore: int | str | None, *, black_is_zero: bool = False
-) -> tuple[list[np.ndarray], list[str]]:
-    """The code of each pixel, and the names of the codes that `ignore` means.
-
-    Codes are palette indices only if each has one colour in all files, since programs that shrink
-    a PNG renumber them; and, with `black_is_zero`, only if black has not been given another index.
-    """
-    meanings = {
-        (index, int(mask.palette[index]))
-        for mask in masks
-        if mask.palette is not None
-        for index in np.unique(mask.values).tolist()
-    }
-    colours, ignored = dict(meanings), _ignored(ignore)
-    black_moved = black_is_zero and colours.get(0) != 0 and 0 in colours.values()
-    if black_moved or len(colours) < len(meanings) or any(m.palette is None for m in masks):
-        return [m.values if m.palette is None else m.palette[m.values] for m in masks], [ignored]
-    indices = [mask.values for mask in masks]
-    if str(ignore).strip().startswith("#"):
-        return indices, [str(index) for index, code in colours.items() if _name(code) == ignored]
-    return indices, [ignored]
-
-
-def _codes(colours: np.ndarray) -> np.ndarray:
-    red, green, blue = (colours[..., plane] for plane in range(3))
-    return np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
-
-
-def _ignored(ignore: int | str | None) -> str:
+def ignored_name(ignore: int | str | None) -> str:
     """The name of the class that `ignore` means: "#ffffff" is grey, and so is named "255"."""
     text = str(ignore).strip().lower()
     if re.fullmatch("#[0-9a-f]{6}", text):
@@ -166,6 +167,60 @@ def _ignored(ignore: int | str | None) -> str:
     if ignore is not None and _code(text) is None:
         raise ValueError(f"ignore={ignore!r} must be a value such as 255, or a colour: #ff00ff.")
     return text
+
+
+def spelled_out(colour: str) -> str:
+    """A colour's name in the form that no index has: "255" is "#ffffff"."""
+    return f"#{int(colour) * 0x010101:06x}" if colour.isdigit() else colour
+
+
+def _shared_palette(masks: Sequence[Mask]) -> dict[int, int]:
+    """The code of each index in use; empty unless all the files agree on that.
+
+    Programs that shrink a PNG renumber its colours.
+    """
+    meanings = set()
+    for mask in masks:
+        if mask.palette is None:
+            return {}
+        meanings |= {(index, int(mask.palette[index])) for index in np.unique(mask.values).tolist()}
+    return dict(meanings) if len(dict(meanings)) == len(meanings) else {}
+
+
+def _is_grey(palette: dict[int, int]) -> bool:
+    """Whether a palette is only a way to store grey values, as in a black and white GIF."""
+    return len({code for code in palette.values() if code < _COLOUR}) == len(palette)
+
+
+def _refuse_index(greys: dict[int, int], ignore: int | str | None) -> None:
+    value = _code(str(ignore).strip())
+    if value in greys and value not in greys.values():
+        raise ValueError(
+            f"ignore={ignore} is a palette index, but grey masks are read by their values. That "
+            f"index has the value {greys[value]}."
+        )
+
+
+def _coded(
+    masks: Sequence[Mask], ignore: int | str | None, palette: dict[int, int]
+) -> tuple[list[np.ndarray], list[str]]:
+    """Each pixel's index in `palette`, or without one its colour; and the names `ignore` means."""
+    ignored = ignored_name(ignore)
+    if not palette:
+        return [_colours(mask) for mask in masks], [ignored]
+    indices = [mask.values for mask in masks]
+    if str(ignore).strip().startswith("#"):
+        return indices, [str(index) for index, code in palette.items() if _name(code) == ignored]
+    return indices, [ignored]
+
+
+def _colours(mask: Mask) -> np.ndarray:
+    return mask.values if mask.palette is None else mask.palette[mask.values]
+
+
+def _codes(colours: np.ndarray) -> np.ndarray:
+    red, green, blue = (colours[..., plane] for plane in range(3))
+    return np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
 
 
 def _name(code: int) -> str:

@@ -110,6 +110,43 @@ def test_a_model_remembers_what_to_ignore(deepconv, folder, tmp_path, committee)
     assert "Ignored:       128" in succeed(deepconv, "show", model)
 
 
+def repainted(folder, target, colours, indices):
+    """A copy whose masks give the background, the discs and a margin these colours and indices."""
+    shutil.copytree(folder, target)
+    for path in (target / "masks").iterdir():
+        kinds = np.asarray(Image.open(path)) // 255
+        kinds[:, :12] = 2
+        mask = Image.fromarray(np.uint8(indices)[kinds])
+        mask.putpalette(np.uint8(colours)[np.argsort(indices)].tobytes())
+        mask.save(path)
+    return target
+
+
+@pytest.mark.parametrize("task", ["segment", "detect"])
+def test_a_renumbered_palette_scores_the_same(deepconv, folder, tmp_path, task):
+    colours, model = [[0, 0, 0], [255, 0, 0], [0, 0, 255]], tmp_path / "model"
+    data = repainted(folder, tmp_path / "data", colours, [0, 1, 2])
+    renumbered = repainted(folder, tmp_path / "renumbered", colours, [2, 0, 1])
+    flags = (f"--task={task}", NET, "--epochs=1", "--devices=1")
+    succeed(deepconv, "train", data, f"--out={model}", "--ignore=2", *flags)
+    first, second = (
+        json.loads(succeed(deepconv, "evaluate", model, each, "--json")) | {"report": None}
+        for each in (data, renumbered)
+    )
+    assert first == second
+    succeed(deepconv, "train", renumbered, f"--init={model}", f"--out={tmp_path / 'more'}", *flags)
+    before, after = dc.load(model), dc.load(tmp_path / "more")
+    assert (after.classes, after.reading) == (before.classes, before.reading)
+    assert before.reading["palette"]["2"] == "#0000ff"
+    if task == "segment":
+        green = repainted(
+            folder, tmp_path / "green", [[0, 0, 0], [0, 255, 0], colours[2]], [0, 1, 2]
+        )
+        assert (
+            "colours that were not trained on: '#00ff00'" in deepconv("evaluate", model, green).err
+        )
+
+
 def test_segment(deepconv, folder, tmp_path):
     model, found = tmp_path / "model", tmp_path / "found"
     flags = ("--task=segment", NET, "--epochs=150", "--devices=1", "--distort=flip,quarter_turns")

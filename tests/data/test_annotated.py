@@ -4,11 +4,13 @@ import tifffile
 from PIL import Image
 
 from deepconv import data
-from deepconv.data import masks
+from deepconv.data import annotated, masks, palettes
 from deepconv.data.sets import scenes
 
 THIRDS = np.repeat([0, 1, 2], 4).astype(np.uint8)[None].repeat(10, 0)
 COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], np.uint8)
+WHITE_FIRST = np.array([[255, 255, 255], [0, 0, 0]], np.uint8)
+PALETTE = {"0": "0", "1": "#ff0000", "2": "#0000ff"}
 
 
 def save(path, pixels, palette=None):
@@ -32,6 +34,8 @@ def folder_with(root, *drawn, palettes=(None, None)):
         (THIRDS, COLOURS, ("0", "1", "2"), THIRDS),
         (255 * (THIRDS == 1).astype(np.uint8), None, ("0", "255"), THIRDS == 1),
         (THIRDS == 1, None, ("0", "255"), THIRDS == 1),
+        ((THIRDS != 1).astype(np.uint8), WHITE_FIRST, ("0", "255"), THIRDS == 1),
+        (THIRDS, np.zeros((3, 3), np.uint8), ("0", "1", "2"), THIRDS),
         (COLOURS[THIRDS], None, ("0", "#0000ff", "#ff0000"), np.array([0, 2, 1])[THIRDS]),
         (THIRDS.astype(np.uint16) * 300, None, ("0", "300", "600"), THIRDS),
     ],
@@ -48,6 +52,42 @@ def test_each_value_index_or_colour_is_a_class(tmp_path, mask, palette, classes,
 def test_palettes_in_another_order_are_read_by_colour(tmp_path):
     root = folder_with(tmp_path, THIRDS, 2 - THIRDS, palettes=(COLOURS, COLOURS[::-1]))
     np.testing.assert_array_equal(*data.load_masks(root).train.labels)
+
+
+@pytest.mark.parametrize(
+    ("mask", "palette"),
+    [(THIRDS, COLOURS), (2 - THIRDS, COLOURS[::-1]), (COLOURS[THIRDS], None), (THIRDS, None)],
+)
+def test_masks_are_matched_with_a_palette_however_they_were_saved(tmp_path, mask, palette):
+    train = data.load_masks(folder_with(tmp_path, mask, palettes=[palette])).train
+    names, kept = palettes.match(annotated.read_legend(tmp_path), list(PALETTE), PALETTE, None)
+    assert [names[train.classes[label]] for label in train.labels[0, 0, ::4]] == ["0", "1", "2"]
+    assert kept == PALETTE
+
+
+def test_a_model_without_a_palette_is_matched_by_colour_or_else_warns(tmp_path):
+    legend = annotated.read_legend(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS]))
+    assert palettes.match(legend, list(PALETTE.values()), {}, None).names == PALETTE
+    two = folder_with(tmp_path / "b", (THIRDS == 1).astype(np.uint8), palettes=[WHITE_FIRST[::-1]])
+    with pytest.warns(UserWarning, match="matched by palette index"):
+        names, _ = palettes.match(annotated.read_legend(two), ["0", "1"], {}, None)
+    assert names == {"0": "0", "255": "1"}
+
+
+def test_what_a_palette_leaves_open_is_refused(tmp_path):
+    legend = annotated.read_legend(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS]))
+    with pytest.raises(ValueError, match="share the colour #ff0000"):
+        palettes.match(legend, list(PALETTE), PALETTE | {"2": "#ff0000"}, None)
+    two = folder_with(tmp_path / "b", (THIRDS == 1).astype(np.uint8), palettes=[WHITE_FIRST[::-1]])
+    with pytest.raises(ValueError, match="That index has the value 255"):
+        data.load_masks(two, ignore=1)
+
+
+def test_a_mask_over_pillows_limit_gets_our_message(tmp_path, monkeypatch):
+    save(tmp_path / "mask.png", THIRDS)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(ValueError, match="too many pixels, and the limit is"):
+        masks.read_mask(tmp_path / "mask.png")
 
 
 def test_a_value_is_ignored_only_on_request(tmp_path):

@@ -64,8 +64,8 @@ def read_for(
     if not str(ignore).startswith("#") and ignored in {*names, *names.values(), *known}:
         how["ignore"] = next((own for own, name in names.items() if name == ignored), None)
     splits = read(options, task, **how)
-    classes = [names[name] for name in splits.train.classes]
-    if model and classes != list(splits.train.classes):
+    classes = tuple(names[name] for name in splits.train.classes)
+    if model and classes != splits.train.classes:
         order = [name for name in dict.fromkeys([*model.classes, *classes]) if name in classes]
         parts = (p and dataclasses.replace(p, classes=classes).with_classes(order) for p in splits)
         splits = dc.data.Splits._make(parts)

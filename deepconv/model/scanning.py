@@ -130,7 +130,8 @@ def _add(
         raw = view.apply(picture[np.ix_(rows[top : top + height], columns[left : left + width])])
         return view.undo(np.asarray(compiled[raw.shape](variables, np.ascontiguousarray(raw))))
 
-    jobs = list(itertools.product(*map(range, (0, 0), total.shape, sides), views))
+    tops, lefts = map(range, (0, 0), total.shape, sides)
+    jobs = list(itertools.product(tops, lefts, views))
     for (top, left, _), result in zip(jobs, lanes.side_by_side(scanned, jobs), strict=True):
         area = total[top : top + sides[0], left : left + sides[1]]
         area += share * result[: area.shape[0], : area.shape[1]]

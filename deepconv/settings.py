@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+_MOST_DIFFERENCES = 4
+
 
 def describe(value: Any) -> Any:
     """`value` as JSON data. A dataclass becomes an object that names its class under "type"."""
@@ -36,13 +38,26 @@ def rebuild(description: Any, *packages: ModuleType) -> Any:
     )
 
 
-def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """One line for each place where two descriptions differ."""
+def differences(old: Any, new: Any) -> str:
+    """Where two descriptions differ, or nothing. Of many places, only the outermost are spelt."""
+    places = sorted(_differing(old, new, ()), key=lambda place: len(place[0]))
+    lines = [
+        f"{'.'.join(path)}: was {json.dumps(was)}, now {json.dumps(now)}"
+        for path, was, now in places[:_MOST_DIFFERENCES]
+    ]
+    if more := len(places) - len(lines):
+        lines.append(f"and {more} more")
+    return "; ".join(lines)
+
+
+def _differing(
+    old: Any, new: Any, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
     if isinstance(old, dict) and isinstance(new, dict) and old.get("type") == new.get("type"):
         for name in old | new:
-            yield from differences(old.get(name), new.get(name), f"{path}.{name}".lstrip("."))
+            yield from _differing(old.get(name), new.get(name), (*path, name))
     elif old != new:
-        yield f"{path}: was {json.dumps(old)}, now {json.dumps(new)}"
+        yield path, old, new
 
 
 def digest(description: Any) -> str:

@@ -25,7 +25,7 @@ def check(folder: Path, identity: dict[str, Any]) -> None:
     stored = files.read_json(folder / IDENTITY)
     if not isinstance(stored, dict) or stored.pop("format_version", 0) != FORMAT_VERSION:
         raise ValueError(f"{folder / IDENTITY} is not a run of this version of deepconv")
-    if changes := "; ".join(settings.differences(stored, identity)):
+    if changes := settings.differences(stored, identity):
         raise ValueError(
             f"{folder} holds a run with other settings ({changes}). Restore them to resume"
             " it, or choose another folder"

@@ -22,7 +22,7 @@ def check_agreement(runs: Sequence[Run], finished: Mapping[Run, Model]) -> None:
     }
     first, *others = messages.gather(work)
     for rank, other in enumerate(others, 1):
-        if changes := "; ".join(settings.differences(first, other)):
+        if changes := settings.differences(first, other):
             raise ValueError(
                 f"process {rank} was given other work than process 0 ({changes}). Start all"
                 " processes with the same command and data"

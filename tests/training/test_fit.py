@@ -97,6 +97,10 @@ def test_other_settings_are_refused_with_the_difference(fit, recipe, train, tmp_
         fit(train=train.limit(20), workdir=tmp_path)
     with pytest.raises(ValueError, match="key: was"):
         fit(seed=1, workdir=tmp_path)
+    distort = dc.image.Distort(translate=0.11, rotate_degrees=11, scale=0.11, shear_degrees=11)
+    other = recipe.replace(distort=distort, epochs=9)
+    with pytest.raises(ValueError, match=r"\(data: was [^;]*; recipe.epochs(.*;){3} and \d more\)"):
+        fit(other, train=train.limit(20), workdir=tmp_path)
     assert len(list((tmp_path / "checkpoints").iterdir())) == 1
 
 

@@ -14,6 +14,8 @@ from deepconv.plots import canvas, tiles
 
 MOST_IN_A_ROW = 24
 _EPOCHS_SHOWN = 4
+_PIXELS_AN_INCH = 100  # fewer than a figure has, which leaves room for the gaps
+_WIDEST_PICTURE_INCHES = 2.6
 
 
 def sheet(rows: Mapping[str, Any]) -> Figure:
@@ -29,7 +31,8 @@ def sheet(rows: Mapping[str, Any]) -> Figure:
         raise ValueError("rows is empty; give each row a name: {'training': images}")
     drawn = [tiles.pictures(images[:MOST_IN_A_ROW]) for images in rows.values()]
     wide = any(row.shape[2] > 1.5 * row.shape[1] for row in drawn)
-    figure, axes, spans = tiles.lay_out(drawn, inches=1.3 if wide else 0.7)
+    unshrunk = min(max(row.shape[2] for row in drawn) / _PIXELS_AN_INCH, _WIDEST_PICTURE_INCHES)
+    figure, axes, spans = tiles.lay_out(drawn, inches=max(1.3 if wide else 0.7, unshrunk))
     middles = [(top + bottom) / 2 for top, bottom in spans]
     axes.set_yticks(middles, [canvas.legible(name) for name in rows], **canvas.plain())
     axes.tick_params(length=0)

@@ -116,6 +116,13 @@ def test_sheet_shows_every_map(maps):
         assert set((255 * picture).round().flat) - {255} == set(raw.flat)
 
 
+@pytest.mark.parametrize("side", [28, 128, 256])
+def test_sheet_gives_a_few_large_images_all_their_pixels(side):
+    figure = plots.sheet(dict.fromkeys("ab", np.zeros((2, side, side, 1), np.uint8)))
+    figure.savefig(io.BytesIO())
+    assert all(each.get_window_extent().width >= side for each in figure.axes[0].images)
+
+
 def test_sheet_stretches_signed_and_16_bit_images():
     ramp = np.arange(4).reshape(1, 2, 2, 1)
     figure = plots.sheet({"signed": ramp - 1.5, "deep": (1000 * ramp).astype(np.uint16)})

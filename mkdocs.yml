@@ -20,6 +20,7 @@ nav:
       - networks.md
       - regularizers.md
       - training.md
+      - pretraining.md
       - committees.md
       - devices.md
   - Look inside:

@@ -48,22 +48,17 @@ def compared(
     errors: Sequence[float],
     votes: Sequence[float] = (),
     note: str = _CONVOLUTIONAL,
-    before_fast_dropout: str = "",
 ) -> Iterator[Row]:
     """The rows of one net under each of its `variants`: alone, and as a vote of five."""
     for table, count, figures in ("dropconnect", 1, errors), ("dropconnect-vote", 5, votes):
         for (kind, net), error in zip(variants(str(fast.net)).items(), figures, strict=False):
-            ours = fast.replace(net=before_fast_dropout + net if kind == "dropout" else net)
-            recipes = [ours] * count, [fast.replace(net=net, **paper)] * count
+            recipes = [fast.replace(net=net)] * count, [fast.replace(net=net, **paper)] * count
             yield Row(f"{table}/{name}-{kind}", error, *recipes, reconstructed=note)
 
 
+# No label smoothing or weight decay: they are regularisers too, and the table compares with none.
 DIGITS = dc.Recipe(
-    dc.nets.parse(layers("dropconnect-mnist")),
-    optimizer=dc.Adam(0.002, weight_decay=0.1),
-    task=dc.tasks.Classify(label_smoothing=0.1),
-    epochs=80,
-    batch_size=256,
+    dc.nets.parse(layers("dropconnect-mnist")), optimizer=dc.Adam(0.001), epochs=60, batch_size=256
 )
 OBJECTS = dc.Recipe(
     dc.nets.parse(f"STD-{layers('dropconnect-cifar10')}"),
@@ -76,9 +71,7 @@ OBJECTS = dc.Recipe(
 def _dense(activation: str, errors: Sequence[float], votes: Sequence[float]) -> Iterator[Row]:
     fast = DIGITS.replace(net=str(DIGITS.net).replace("RELU", activation.upper()))
     paper = published(0.1, 600, 400, 20) | {"init": dc.nets.Init("normal", 0.1)}
-    # In a run this short, dropping hidden units alone does not help. So, unlike the paper, the fast
-    # recipe drops a fifth of the pixels too; the row dropout/hidden does without.
-    return compared(activation, fast, paper, errors, votes, _DENSE, before_fast_dropout="D0.2-")
+    return compared(activation, fast, paper, errors, votes, _DENSE)
 
 
 def _conv(

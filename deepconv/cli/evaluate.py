@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
             stacklevel=1,
         )
     path = reports.write_evaluation(options, model, data, train=hashes, evaluation=result)
-    reading = pixels.reading(options, task, model)
+    reading = {name: value for name, value in data.reading.items() if name != "palette"}
     if options.json:
         figures = {"error": result.error, "count": result.count, **steps.figures(result)}
         print(json.dumps(figures | reading | {"report": path and str(path)}))

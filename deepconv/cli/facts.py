@@ -24,6 +24,7 @@ def of_data(splits: "dc.data.Splits") -> dict[str, str]:
             train.image_shape, train.peak
         ),
         "Classes": f"{len(train.classes):,}: {dc.data.dataset.listed(train.classes)}",
+        **of_reading(train.reading),
     }
 
 

@@ -46,18 +46,18 @@ def run(options: argparse.Namespace) -> None:
         figure = options.png and dc.plots.filters(model)
     else:
         tasks.check_flags(options, task := options.task or tasks.of_files(options.data))
-        reading = pixels.reading(options, task)
         if task == "classify":
             splits = dc.data.load_splits(options.data, data_dir=options.data_dir)
         else:
-            splits = pixels.read(options, task, **reading)
-        facts.show(facts.of_data(splits) | facts.of_reading(reading))
+            splits = pixels.read(options, task)
+        facts.show(facts.of_data(splits))
         _show_classes(splits)
         figure = options.png and _samples(splits.train)
     if figure:
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
         files.write_new(options.png, picture.getvalue(), overwrite=options.overwrite)
+        print(f"\nWrote {options.png}")
 
 
 def _show_classes(splits: "dc.data.Splits") -> None:

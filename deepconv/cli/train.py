@@ -76,21 +76,18 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
     form = _form(options, start, None if preprocessing else net)
-    reading = pixels.reading(options, options.task, start) if options.task != "classify" else {}
     if options.task == "classify":
         splits = classify.load(options, form)
     else:
-        how = {"maps": form["maps"], "peak": form["peak"], **reading}
-        splits, palette = pixels.read_for(start, options, options.task, **how)
+        splits = pixels.read(options, options.task, start, maps=form["maps"], peak=form["peak"])
         splits = pixels.held_out(splits)
-        reading |= {"palette": palette} if palette else {}
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
         source = start.members[number % len(start.members)] if start else None
         recipes.append(_recipe(options, splits.train, source, net=net, preprocess=steps))
     if leads:
-        _announce(splits, reading, recipes)
+        _announce(splits, recipes)
 
     key = jax.random.key(options.seed)
     # Scanning the validation images after every epoch would take longer than the training.
@@ -105,7 +102,6 @@ def run(options: argparse.Namespace) -> None:
         if isinstance(model, dc.Committee):
             model = dc.load(options.out)  # an earlier call may have saved a larger one
             _join_metrics(model, options.out)
-        pixels.remember(model, reading, options.out)
         _conclude(model, splits, options.out)
 
 
@@ -187,20 +183,21 @@ def _recipe(
     return recipe.replace(optimizer=dataclasses.replace(recipe.optimizer, rate=options.rate))
 
 
-def _announce(
-    splits: "dc.data.Splits", reading: dict[str, Any], recipes: Sequence["dc.Recipe"]
-) -> None:
+def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
     first = recipes[0]
     net: Any = first.net
     shape = first.net_input_shape(splits.train)
     steps = dict.fromkeys(", ".join(map(repr, recipe.preprocess)) or "none" for recipe in recipes)
+    kinds = dc.model.predictor.UNEXPORTABLE_STEPS
+    refused = {type(s).__name__ for r in recipes for s in r.preprocess if isinstance(s, kinds)}
     facts.show(
         facts.of_data(splits)
-        | facts.of_reading(reading)
         | {
             "Network": f"{net} ({net.parameter_count(shape):,} parameters)",
             "Committee": f"{len(recipes)} nets" * (len(recipes) > 1),
             "Preprocessing": "; ".join(steps),
+            "Export": f"a model with {', '.join(sorted(refused))} cannot be exported to ONNX"
+            * bool(refused),
             "Distortions": repr(first.distort).removeprefix("Distort(")[:-1] or "none",
             "Epochs": str(first.epochs),
             "Batch size": str(first.batch_size),

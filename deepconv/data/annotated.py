@@ -4,12 +4,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepconv.data import files, limits, masks, objects, pairs, parallel, points, tables
-from deepconv.data.dataset import Dataset, Splits, listed, peak_for
+from deepconv.data import files, limits, masks, objects, pairs, palettes, parallel, points, tables
+from deepconv.data.dataset import Dataset, Legend, Splits, listed, peak_for
 from deepconv.data.decoding import decode
 from deepconv.data.files import PathLike
 from deepconv.data.fitting import with_depth
@@ -17,6 +17,7 @@ from deepconv.data.listing import in_natural_order
 
 T = TypeVar("T")
 BACKGROUND = "background"
+RADIUS = 6.0
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
 
@@ -30,44 +31,65 @@ class _Example(NamedTuple):
     group: str = ""
 
 
+class _Found(NamedTuple):
+    examples: list[_Example]
+    classes: tuple[str, ...]
+    reading: dict[str, Any]
+    legend: Legend | None = None
+    names: dict[str, str] | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Reading:
     """How to read annotated files. `load_masks` and `load_objects` describe the fields."""
 
     detect: bool
     ignore: int | str | None = None
-    radius: float = 6.0
+    radius: float | None = None
     maps: int | None = None
     peak: int | None = None
+    like: palettes.Known | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= self.radius < math.inf:
+        if self.radius is not None and not 1 <= self.radius < math.inf:
             raise ValueError(f"radius={self.radius} must be a number of pixels, at least 1.")
 
     def read(self, path: Path) -> Splits:
         """Reads a folder of masks or, for detection, a table of points or its folder."""
         table = points.table_of(path) if self.detect else None
         if table and (path.is_file() or not pairs.has_masks(path)):
-            examples, classes = self._from_points(table)
+            found = self._from_points(table)
         elif path.is_dir():
-            examples, classes = self._from_masks(path)
+            found = self._from_masks(path)
         else:
             raise ValueError(
                 f"{path} is not a folder of images and masks. Points are for detection."
             )
+        examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
         deep = [int(one.picture.max()) for one in training if one.picture.itemsize > 1]
         peak = self.peak or (peak_for(max(deep)) if deep else 255)
         maps = self.maps or max(example.picture.shape[2] for example in training)
         parts = {
-            split: _stacked(own, classes, path.resolve().name, maps, peak)
+            split: _stacked(found._replace(examples=own), path.resolve().name, maps, peak)
             for split in Splits._fields
             if (own := [example for example in examples if example.split == split])
         }
+        if self.like and (names := found.names):
+            parts = {
+                s: palettes.renamed(part, names, self.like.classes) for s, part in parts.items()
+            }
         # Test images alone are given for evaluation. They must not come back as both splits.
         return Splits(**parts) if "train" in parts else Splits([*parts.values()][-1])
 
-    def _from_masks(self, root: Path) -> tuple[list[_Example], tuple[str, ...]]:
+    def chosen(self, setting: str) -> Any:
+        """The `ignore` or `radius` that was given, else that of `like`; None if there is none."""
+        value = getattr(self, setting)
+        if value is None and self.like:
+            value = self.like.reading.get(setting)
+        return None if str(value).lower() == "none" else value
+
+    def _from_masks(self, root: Path) -> _Found:
         listing = [(s, *pair) for s, own in pairs.pair_files(root).items() for pair in own]
         pictures = _read_all(_decode, [image for _, image, _ in listing])
         drawn = _read_all(masks.read_mask, [mask for *_, mask in listing])
@@ -78,17 +100,27 @@ class Reading:
                 if picture.shape[:2] != mask.values.shape
             ]
         )
+        ignore = None if self.chosen("ignore") is None else str(self.chosen("ignore")).strip()
+        palette = dict(self.like.reading.get("palette", {})) if self.like else {}
         classes: tuple[str, ...] = (BACKGROUND, points.OBJECT)
         targets: list[tuple[np.ndarray, np.ndarray | None]]
+        legend = names = own = None
         if self.detect:
-            targets = [(np.sign(n), n.clip(0)) for n in masks.as_objects(drawn, self.ignore)]
+            if ignore:
+                own, palette = palettes.ignored_object(ignore, masks.legend(drawn), palette)
+            targets = [(np.sign(n), n.clip(0)) for n in masks.as_objects(drawn, own)]
         else:
-            labels, classes = masks.as_classes(drawn, self.ignore)
-            targets = [(one, None) for one in labels]
+            legend = masks.legend(drawn)
+            match = palettes.match(legend, self.like.classes if self.like else (), palette, ignore)
+            labels, classes = masks.as_classes(drawn, palettes.ignored_class(ignore, match))
+            targets, (names, palette) = [(one, None) for one in labels], match
         rows = zip(listing, pictures, targets, strict=True)
-        return [_Example(s, path, picture, *t) for (s, path, _), picture, t in rows], classes
+        examples = [_Example(s, path, picture, *t) for (s, path, _), picture, t in rows]
+        reading = {name: its for name, its in [("ignore", ignore), ("palette", palette)] if its}
+        return _Found(examples, classes, reading, legend, names)
 
-    def _from_points(self, table: Path) -> tuple[list[_Example], tuple[str, ...]]:
+    def _from_points(self, table: Path) -> _Found:
+        radius = self.chosen("radius")
         lines = points.read_points(table)
         base, by_image = _located(table, lines)
         names = in_natural_order(line.label for line in lines if line.position)
@@ -100,12 +132,14 @@ class Reading:
         examples, pictures = [], _read_all(_decode, list(by_image))
         for (path, own), picture in zip(by_image.items(), pictures, strict=True):
             marks = [line for line in own if line.position]
-            numbers = objects.discs(picture.shape[:2], _places(table, marks, picture), self.radius)
+            numbers = objects.discs(
+                picture.shape[:2], _places(table, marks, picture), radius or RADIUS
+            )
             labels = np.array([0, *(1 + names.index(mark.label) for mark in marks)])[numbers]
             by_folder = pairs.split_of(path, base) if path.is_relative_to(base) else "train"
             split, group = (_agreed(table, own, column) for column in ("split", "group"))
             examples.append(_Example(split or by_folder, path, picture, labels, numbers, group))
-        return examples, (BACKGROUND, *names)
+        return _Found(examples, (BACKGROUND, *names), {"radius": float(radius)} if radius else {})
 
 
 def read_picture(path: PathLike, *, maps: int | None = None, peak: int = 255) -> np.ndarray:
@@ -122,12 +156,6 @@ def read_picture(path: PathLike, *, maps: int | None = None, peak: int = 255) ->
         return with_depth(picture, maps or picture.shape[2], peak)
 
     return _read_all(read, [Path(path)])[0]
-
-
-def read_legend(root: Path) -> masks.Legend:
-    """The values in a folder's masks."""
-    paths = [mask for own in pairs.pair_files(root).values() for _, mask in own]
-    return masks.legend(_read_all(masks.read_mask, paths))
 
 
 def _decode(path: Path) -> np.ndarray:
@@ -204,10 +232,9 @@ def _size(array: np.ndarray) -> str:
     return f"{array.shape[1]}x{array.shape[0]}"
 
 
-def _stacked(
-    examples: Sequence[_Example], classes: Sequence[str], source: str, maps: int, peak: int
-) -> Dataset:
+def _stacked(found: _Found, source: str, maps: int, peak: int) -> Dataset:
     """Smaller images are mirrored out to the largest size, as scanning does, and ignored there."""
+    examples = found.examples
     size = np.max([example.labels.shape for example in examples], axis=0).tolist()
     _check_pixels(len(examples) * math.prod(size))
     images = np.empty((len(examples), *size, maps), np.uint8 if peak <= 255 else np.uint16)
@@ -229,5 +256,14 @@ def _stacked(
     if any(example.group for example in examples):  # an image with no group is one of its own
         groups = [example.group or f"\n{index}" for index, example in enumerate(examples)]
     return Dataset(
-        images, labels, classes, groups, source=source, peak=peak, files=paths, instances=instances
+        images,
+        labels,
+        found.classes,
+        groups,
+        source=source,
+        peak=peak,
+        files=paths,
+        instances=instances,
+        reading=found.reading,
+        legend=found.legend,
     )

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,18 @@ from deepconv.data import checks, lazy, limits, sampling
 from deepconv.data.lazy import LazyImages
 
 _IMAGES_SAMPLED_FOR_PEAK = 256
+
+
+class Legend(NamedTuple):
+    """The values of some mask files, by the names that they have as classes.
+
+    Attributes:
+        colours: The colour of each, such as "#ff0000", or "255" for a grey.
+        indices: The palette index of each; empty unless all the files agree on that.
+    """
+
+    colours: dict[str, str]
+    indices: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -36,6 +48,9 @@ class Dataset:
         instances: Of the masks' shape, for detection: each object's own number, and 0 elsewhere.
         comparable: Whether errors on it compare with published ones: it is `official`, or a known
             copy of all of that.
+        reading: How masks or points were read, for a model to remember: any `ignore`, `radius`
+            and `palette`.
+        legend: How the classes look in mask files, to match them with a model's by colour.
 
     Example:
         >>> images = np.zeros((6, 8, 8, 1), np.uint8)
@@ -56,6 +71,8 @@ class Dataset:
     files: np.ndarray | None
     instances: np.ndarray | None
     comparable: bool
+    reading: Mapping[str, Any]
+    legend: Legend | None
 
     def __init__(
         self,
@@ -69,6 +86,8 @@ class Dataset:
         files: ArrayLike | None = None,
         instances: ArrayLike | None = None,
         comparable: bool = False,
+        reading: Mapping[str, Any] | None = None,
+        legend: Legend | None = None,
     ) -> None:
         images = checks.checked_images(images)
         labels, classes = checks.checked_labels(labels, classes, images.shape)
@@ -86,6 +105,8 @@ class Dataset:
             files=None if files is None else np.asarray(files, object).reshape(len(images)),
             instances=checks.checked_instances(instances, labels),
             comparable=official or comparable,
+            reading=dict(reading or {}),
+            legend=legend,
         )
 
     def __len__(self) -> int:
@@ -150,7 +171,8 @@ class Dataset:
         if count >= len(self):
             return self
         part = self.take(sampling.balanced(self._strata, self.groups, count))
-        return part.named(f"{self.source} (first {count:,})".lstrip())
+        opened = f"{self.source[:-1]}, " if self.source.endswith(")") else f"{self.source} ("
+        return part.named(f"{opened}first {count:,})".lstrip())
 
     def split(self, share: float, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Holds out about `share` of each class, for validation.

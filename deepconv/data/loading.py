@@ -11,6 +11,7 @@ from deepconv.data import annotated, arrays, catalogue, folders, limits, storage
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.files import PathLike, has_image_suffix
 from deepconv.data.listing import Listing, Wishes, read_listings
+from deepconv.data.palettes import Known
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -98,6 +99,7 @@ def load_masks(
     data_dir: PathLike | None = None,
     maps: int | None = None,
     peak: int | None = None,
+    like: Known | None = None,
 ) -> Splits:
     """Reads whole images with a class for each pixel, for `tasks.Segment`. Nothing is resized.
 
@@ -109,18 +111,22 @@ def load_masks(
         data_dir: As for `load_splits`.
         maps: Likewise.
         peak: Likewise.
+        like: A model, or its training data. Colours get the names that they have there, and
+            `ignore` is one of those: by default the model's own, and nothing if it is "none".
     """
-    return _read_annotated(source, data_dir, annotated.Reading(False, ignore, maps=maps, peak=peak))
+    reading = annotated.Reading(False, ignore, None, maps, peak, like)
+    return _read_annotated(source, data_dir, reading)
 
 
 def load_objects(
     source: PathLike,
     *,
-    radius: float = annotated.Reading.radius,
+    radius: float | None = None,
     ignore: int | str | None = None,
     data_dir: PathLike | None = None,
     maps: int | None = None,
     peak: int | None = None,
+    like: Known | None = None,
 ) -> Splits:
     """Reads whole images with their objects, for `tasks.Detect`.
 
@@ -128,13 +134,16 @@ def load_objects(
         source: As for `load_masks`, with masks that are 0 for the background and either number
             the objects or leave gaps between them. Or a CSV file of `path`, `x`, `y` and perhaps
             `label`, in which a line with a path alone is an image without objects.
-        radius: A point stands for the pixels this near, unless another point is nearer.
+        radius: A point stands for the pixels this near, unless another point is nearer. By
+            default 6.
         ignore: As for `load_masks`.
         data_dir: Likewise.
         maps: Likewise.
         peak: Likewise.
+        like: A model, or its training data, whose `ignore` and `radius` are the defaults.
     """
-    return _read_annotated(source, data_dir, annotated.Reading(True, ignore, radius, maps, peak))
+    reading = annotated.Reading(True, ignore, radius, maps, peak, like)
+    return _read_annotated(source, data_dir, reading)
 
 
 def _read_annotated(
@@ -147,7 +156,7 @@ def _read_annotated(
     splits = load_splits(source, data_dir=data_dir, maps=reading.maps, peak=reading.peak)
     if splits.train.labels.ndim != 3:
         raise ValueError(f"{splits.train} has a label for each image, and no masks.")
-    if reading.ignore is not None:
+    if reading.ignore is not None and reading.chosen("ignore") is not None:
         raise ValueError(f"ignore is for mask files; in {source}, -1 marks what to leave out.")
     return splits
 

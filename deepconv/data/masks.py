@@ -1,15 +1,15 @@
 """Mask files: what their pixels say, and which classes or objects that makes."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from deepconv.data import limits
-from deepconv.data.dataset import listed
+from deepconv.data.dataset import Legend, listed
 from deepconv.data.objects import regions
 
 MAX_CLASSES = 200
@@ -19,7 +19,8 @@ _COLOUR, _TRANSPARENT = 1 << 30, -1
 _LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 
 
-class Mask(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mask:
     """A decoded file.
 
     Attributes:
@@ -35,17 +36,10 @@ class Mask(NamedTuple):
         """(height, width)."""
         return self.values.shape
 
-
-class Legend(NamedTuple):
-    """The values of some masks, by the names that `as_classes` gives them.
-
-    Attributes:
-        colours: The colour of each, such as "#ff0000", or "255" for a grey.
-        indices: The palette index of each; empty unless all the files agree on that.
-    """
-
-    colours: dict[str, str]
-    indices: dict[str, str]
+    @functools.cached_property
+    def distinct(self) -> "Mask":
+        """Each of the values once. Finding them takes longer than decoding the file."""
+        return Mask(np.unique(self.values), self.palette)
 
 
 def read_mask(path: Path) -> Mask:
@@ -85,9 +79,10 @@ def as_classes(
     palette = _shared_palette(masks)
     if _is_grey(palette):
         _refuse_index(palette, ignore)
-    coded, ignored = _coded(masks, ignore, {} if _is_grey(palette) else palette)
-    present = [np.unique(values) for values in coded]
-    codes = functools.reduce(np.union1d, present)
+        palette = {}
+    coded, ignored = _coded(masks, ignore, palette)
+    present, _ = _coded([mask.distinct for mask in masks], ignore, palette)
+    codes = np.unique(np.concatenate(present))
     names = [_name(code) for code in codes.tolist()]
     classes = tuple(name for name in names if name not in ignored)
     if len(classes) > MAX_CLASSES:
@@ -142,7 +137,7 @@ def legend(masks: Sequence[Mask]) -> Legend:
         own = {str(code if grey else index): index for index, code in sorted(palette.items())}
         colours = {name: _name(palette[index]) for name, index in own.items()}
         return Legend(colours, {name: str(index) for name, index in own.items()})
-    codes = functools.reduce(np.union1d, (np.unique(_colours(mask)) for mask in masks))
+    codes = np.unique(np.concatenate([_colours(mask.distinct) for mask in masks]))
     return Legend({name: name for name in map(_name, codes.tolist())}, {})
 
 
@@ -183,7 +178,7 @@ def _shared_palette(masks: Sequence[Mask]) -> dict[int, int]:
     for mask in masks:
         if mask.palette is None:
             return {}
-        meanings |= {(index, int(mask.palette[index])) for index in np.unique(mask.values).tolist()}
+        meanings |= {(index, int(mask.palette[index])) for index in mask.distinct.values.tolist()}
     return dict(meanings) if len(dict(meanings)) == len(meanings) else {}
 
 

@@ -4,12 +4,27 @@ A class may be named by its palette index, and programs that save a PNG or GIF r
 model remembers the colour of each name, and other masks are matched with it by colour.
 """
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from deepconv.data.dataset import listed
-from deepconv.data.masks import Legend, ignored_name, spelled_out
+import numpy as np
+
+from deepconv.data.dataset import Dataset, Legend, listed
+from deepconv.data.masks import ignored_name, spelled_out
+
+
+class Known(Protocol):
+    """A model, a committee, or the data that one is trained on."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of its classes."""
+
+    @property
+    def reading(self) -> Mapping[str, Any]:
+        """How its labels were read."""
 
 
 class Match(NamedTuple):
@@ -24,13 +39,77 @@ class Match(NamedTuple):
     palette: dict[str, str]
 
 
+def matched(data: Dataset, known: Known) -> Dataset:
+    """`data` with labels that index `known.classes`: by colour for masks, and else by name."""
+    theirs = known.reading.get("palette", {})
+    _check_ignored(data, known)
+    if data.legend:
+        found = _match_data(data.legend, data, known)
+        data = renamed(data, found.names, known.classes)
+        new = [
+            found.palette[name]
+            for label, name in enumerate(data.classes)
+            if theirs and name in found.palette and name not in theirs and label in data.labels
+        ]
+        if new:
+            raise ValueError(
+                f"{data.source or 'The data'} has masks with colours that were not trained on:"
+                f" {listed(new)}. Classes are matched by colour, and the model's are"
+                f" {listed([theirs.get(name, name) for name in known.classes])}"
+            )
+    return data.with_classes(known.classes)
+
+
+def known_names(data: Dataset, known: Known) -> list[str]:
+    """What `known` calls each class of `data`."""
+    names = _match_data(data.legend, data, known).names if data.legend else {}
+    return [names.get(name, name) for name in data.classes]
+
+
+def renamed(data: Dataset, names: Mapping[str, str], first: Sequence[str]) -> Dataset:
+    """`data` with other `names` for the values of its masks, in the order of those in `first`."""
+    if data.legend is None or all(name == new for name, new in names.items()):
+        return data
+    classes = [names.get(name, name) for name in data.classes]
+    order = [name for name in dict.fromkeys([*first, *classes]) if name in classes]
+    if tuple(classes) == data.classes:
+        order = classes
+    table = np.array([*map(order.index, classes), -1], np.int32)
+    legend = Legend({names[name]: colour for name, colour in data.legend.colours.items()}, {})
+    return dataclasses.replace(data, labels=table[data.labels], classes=tuple(order), legend=legend)
+
+
+def ignored_class(ignore: str | None, found: Match) -> str | None:
+    """The masks' own name for the class that the model calls `ignore`."""
+    ignored, names = ignored_name(ignore), found.names
+    if str(ignore).startswith("#") or ignored not in {*names, *names.values(), *found.palette}:
+        return ignore
+    return next((own for own, name in names.items() if name == ignored), None)
+
+
+def ignored_object(
+    ignore: str, legend: Legend, palette: dict[str, str]
+) -> tuple[str, dict[str, str]]:
+    """What a detector with this `palette` means by `ignore`, and the palette to remember.
+
+    Objects' numbers mean nothing, so only the ignored one needs a colour.
+    """
+    ignored = ignored_name(ignore)
+    if ignored in palette and (legend.indices or palette[ignored] in legend.colours):
+        return spelled_out(palette[ignored]), palette
+    colour = legend.colours.get(ignored, "")
+    if legend.indices and [*legend.colours.values()].count(colour) == 1:
+        return ignore, {ignored: colour}
+    return ignore, palette
+
+
 def match(
     legend: Legend, classes: Sequence[str], palette: Mapping[str, str], ignore: int | str | None
 ) -> Match:
     """Names the values in `legend` as does a model with these `classes` and this `palette`."""
     colours = legend.colours
     are_greys = all(name == colour and name.isdigit() for name, colour in colours.items())
-    if not classes:
+    if not classes or not (palette or legend.indices):
         names = {name: name for name in colours}
     elif not palette:
         names = _without_palette(legend, classes, ignored_name(ignore))
@@ -48,6 +127,23 @@ def match(
         )
     own = {names[name]: colour for name, colour in colours.items()}
     return Match(names, {**palette, **own} if palette or legend.indices else {})
+
+
+def _match_data(legend: Legend, data: Dataset, known: Known) -> Match:
+    palette = known.reading.get("palette", {})
+    return match(legend, known.classes, palette, data.reading.get("ignore"))
+
+
+def _check_ignored(data: Dataset, known: Known) -> None:
+    """Refuses data read with the model's `ignore`, where that index has another colour."""
+    ignore = known.reading.get("ignore")
+    own, theirs = (each.reading.get("palette", {}).get(ignore) for each in (data, known))
+    if own and theirs and own != theirs and data.reading.get("ignore") == ignore:
+        raise ValueError(
+            f"ignore={ignore} left out {spelled_out(own)} in {data.source or 'the data'}, but"
+            f" {spelled_out(theirs)} in the training masks, whose palette has another order. Read"
+            f" it with like=model, or with ignore={spelled_out(theirs)!r}."
+        )
 
 
 def _by_colour(

@@ -30,7 +30,14 @@ class Committee(Predictor):
             setattr(self, name, getattr(first, name))
         if len({type(member.task) for member in self.members}) > 1:
             raise ValueError("the members were trained for different tasks; keep those of one")
-        self.task = first.task
+        self.task, self.reading = first.task, first.reading
+        palettes = [member.reading.get("palette", {}) for member in self.members]
+        for name in self.classes:
+            if len(colours := {palette[name] for palette in palettes if name in palette}) > 1:
+                raise ValueError(
+                    f"the members' class {name!r} has the colours {sorted(colours)}; train all"
+                    " members on the same data, or read other masks with like=model"
+                )
 
     def __len__(self) -> int:
         return len(self.members)

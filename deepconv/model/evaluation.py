@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from deepconv import tasks
-from deepconv.data import Dataset
+from deepconv.data import Dataset, palettes
 from deepconv.model import reconstruction
 from deepconv.model.predictor import Predictor
 from deepconv.table import Table
@@ -101,7 +101,7 @@ class Evaluation:
 def evaluate(
     model: Predictor, data: Dataset, *, key: jax.Array | None = None, precision: str = "float32"
 ) -> Any:
-    """Scores every image of `data` once. Classes are matched by name.
+    """Scores every image of `data` once. Classes are matched by name, and in masks by colour.
 
     Args:
         model: A `Model` or a `Committee`.
@@ -116,7 +116,7 @@ def evaluate(
     model.check_data(data)
     if isinstance(model.task, tasks.Reconstruct):
         return reconstruction.score(model, model.task, data, precision)
-    data = data.with_classes(model.classes)
+    data = palettes.matched(data, model)
     if model.task is None:
         return _classified(model, data, key, precision)
     maps = (model.scan(data.images[index], precision=precision) for index in range(len(data)))

@@ -30,7 +30,7 @@ class Model(Predictor):
         draws: How many passes are averaged, where inference samples.
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
-        reading: How `deepconv train` read its labels: any `ignore`, `radius` and `palette`.
+        reading: How its training labels were read: any `ignore`, `radius` and `palette`.
     """
 
     net: nets.Net

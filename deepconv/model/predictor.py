@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from deepconv import files, nets, ops, tasks
+from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset
 from deepconv.model import lanes, scanning
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # The most pixels and images in a batch, and the batches in a call. A CPU is fastest while
 # activations stay in its cache, and pays for fresh pages of working memory in every call.
 _LIMITS = {"cpu": (2**20, 64, 32), "accelerator": (2**22, 2048, 1)}
+UNEXPORTABLE_STEPS = (image.Clahe, image.Histeq, image.Imadjust, image.NormalizeWidth)
+"""The preprocessing that `export` refuses."""
 
 
 class Predictor:
@@ -31,6 +33,7 @@ class Predictor:
         peak: The pixel value of full brightness in raw images.
         pixel_type: "uint8" or "uint16".
         task: What it was trained for, unless that was to classify whole images.
+        reading: How its training labels were read.
     """
 
     members: tuple["Model", ...]
@@ -39,6 +42,7 @@ class Predictor:
     peak: int
     pixel_type: str
     task: tasks.Segment | tasks.Detect | tasks.Reconstruct | None
+    reading: Mapping[str, Any]
 
     def predict(
         self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from deepconv import image, nets, ops, tasks
-from deepconv.data import Dataset
+from deepconv.data import Dataset, palettes
 from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
 from deepconv.training import checkpoints, folders, step, transfer
@@ -44,6 +44,9 @@ class Run:
         if member.workdir:
             folders.check(member.workdir, self.identity)
         self.task, self.data = _task_and_examples(self.recipe, data)
+        self._names_in_start = list(self.data.classes)
+        if member.start and isinstance(member.start.task, tasks.Segment):
+            self._names_in_start = palettes.known_names(data, member.start)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -79,7 +82,8 @@ class Run:
         folder, net = self.member.workdir, self.recipe.net
         if folder is None or not folders.is_finished(folder):
             return None
-        return load(folder, net=None if isinstance(net, nets.Network) else net).members[0]
+        model = load(folder, net=None if isinstance(net, nets.Network) else net).members[0]
+        return dataclasses.replace(model, reading=self._given.reading or model.reading)
 
     def claim(self) -> None:
         """Makes this process the folder's writer, and resumes from the newest checkpoint there."""
@@ -112,7 +116,8 @@ class Run:
         state = step.start(*arguments)
         if (start := self.member.start) is None:
             return state
-        return state._replace(variables=transfer.carry_over(start, state.variables, data.classes))
+        variables = transfer.carry_over(start, state.variables, self._names_in_start)
+        return state._replace(variables=variables)
 
     def order(self, epoch: int) -> np.ndarray:
         """The batches of an epoch, as (steps, batch) indices with -1 for padding.
@@ -148,6 +153,7 @@ class Run:
             pixel_type=self.data.images.dtype.name,
             history=tuple(self.history),
             task=task if isinstance(task := self.recipe.task, _SAVED_WITH_MODELS) else None,
+            reading=self._given.reading,
         )
 
     def final_model(self, variables: nets.Variables) -> Model:

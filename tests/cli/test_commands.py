@@ -130,8 +130,19 @@ def test_export(deepconv, trained, arrows, tmp_path):
     np.testing.assert_allclose(got, dc.load(trained.folder).predict(images), atol=1e-4)
 
 
+@pytest.mark.parametrize(("step", "refused"), [("Histeq", True), ("Conorm", False)])
+def test_train_says_first_what_cannot_be_exported(
+    deepconv, arrows, tmp_path, monkeypatch, step, refused
+):
+    monkeypatch.setattr(dc, "fit", lambda *_, **__: sys.exit())
+    text = deepconv("train", arrows, f"--out={tmp_path}", f"--preprocess={step}").out
+    assert "Epochs" in text
+    assert (f"{step} cannot be exported to ONNX" in text) == refused
+
+
 def test_show(deepconv, trained, arrows, tmp_path):
-    assert "| rare    | 4     | 10   |" in deepconv("show", arrows, "--png", tmp_path / "a.png").out
+    text = deepconv("show", arrows, "--png", tmp_path / "a.png").out
+    assert "| rare    | 4     | 10   |" in text and f"Wrote {tmp_path / 'a.png'}" in text
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert str(dc.load(trained.folder).net) in deepconv("show", trained.folder).out
 

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -145,6 +146,29 @@ def test_a_renumbered_palette_scores_the_same(deepconv, folder, tmp_path, task):
         assert (
             "colours that were not trained on: '#00ff00'" in deepconv("evaluate", model, green).err
         )
+
+
+def test_python_matches_palettes_by_colour_too(folder, tmp_path):
+    colours, key = [[0, 0, 0], [255, 0, 0], [0, 0, 255]], jax.random.key(0)
+    train, test = (
+        dc.data.load_masks(repainted(folder, tmp_path / name, colours, indices)).train
+        for name, indices in [("train", [0, 1, 2]), ("test", [2, 0, 1])]
+    )
+    recipe = dc.Recipe("1x3x3-3N", task=dc.tasks.Segment(), epochs=1)
+    how = {"devices": 1, "progress": False}
+    dc.fit(key, recipe, train, validation=test, workdir=tmp_path / "model", **how)
+    model = dc.load(tmp_path / "model")
+    expected = dc.evaluate(model, train)
+    np.testing.assert_array_equal(dc.evaluate(model, test).confusion, expected.confusion)
+    assert model.history[-1]["validation_error"] == pytest.approx(expected.error, abs=0.5)
+
+    more, renumbered = (dc.fit(key, recipe, data, start=model, **how) for data in (train, test))
+    picture = train.images[0]
+    np.testing.assert_allclose(
+        renumbered.scan(picture)[..., [2, 0, 1]], more.scan(picture), atol=0.01
+    )
+    with pytest.raises(ValueError, match="class '0' has the colours"):
+        dc.Committee([more, renumbered])
 
 
 def test_segment(deepconv, folder, tmp_path):

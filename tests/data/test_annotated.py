@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
 from deepconv import data
-from deepconv.data import annotated, masks, palettes
+from deepconv.data import masks, palettes
 from deepconv.data.sets import scenes
 
 THIRDS = np.repeat([0, 1, 2], 4).astype(np.uint8)[None].repeat(10, 0)
@@ -59,23 +61,40 @@ def test_palettes_in_another_order_are_read_by_colour(tmp_path):
     [(THIRDS, COLOURS), (2 - THIRDS, COLOURS[::-1]), (COLOURS[THIRDS], None), (THIRDS, None)],
 )
 def test_masks_are_matched_with_a_palette_however_they_were_saved(tmp_path, mask, palette):
-    train = data.load_masks(folder_with(tmp_path, mask, palettes=[palette])).train
-    names, kept = palettes.match(annotated.read_legend(tmp_path), list(PALETTE), PALETTE, None)
-    assert [names[train.classes[label]] for label in train.labels[0, 0, ::4]] == ["0", "1", "2"]
-    assert kept == PALETTE
+    root = folder_with(tmp_path, mask, palettes=[palette])
+    model = SimpleNamespace(classes=tuple(PALETTE), reading={"palette": PALETTE})
+    plain, alike = data.load_masks(root).train, data.load_masks(root, like=model).train
+    for part in alike, palettes.matched(plain, model), palettes.matched(alike, model):
+        assert part.classes == model.classes
+        np.testing.assert_array_equal(part.labels[0], THIRDS)
+    assert alike.reading == model.reading
+
+
+@pytest.mark.parametrize("load", [data.load_masks, data.load_objects])
+def test_an_ignored_index_is_the_models_or_is_refused(tmp_path, load):
+    train = load(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS]), ignore=np.uint8(2)).train
+    assert (train.reading["ignore"], train.reading["palette"]["2"]) == ("2", "#0000ff")
+    root = folder_with(tmp_path / "b", 2 - THIRDS, palettes=[COLOURS[::-1]])
+    for how in {"like": train}, {"like": train, "ignore": 2}, {"ignore": "#0000ff"}:
+        test = palettes.matched(load(root, **how).train, train)
+        np.testing.assert_array_equal(test.labels, train.labels)
+    assert load(root, like=train, ignore="none").train.labels.min() == 0
+    moved = folder_with(tmp_path / "c", np.uint8([0, 2, 1])[THIRDS], palettes=[COLOURS[[0, 2, 1]]])
+    with pytest.raises(ValueError, match="ignore=2 left out #ff0000 in c, but #0000ff"):
+        palettes.matched(load(moved, ignore=2).train, train)
 
 
 def test_a_model_without_a_palette_is_matched_by_colour_or_else_warns(tmp_path):
-    legend = annotated.read_legend(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS]))
+    legend = data.load_masks(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS])).train.legend
     assert palettes.match(legend, list(PALETTE.values()), {}, None).names == PALETTE
     two = folder_with(tmp_path / "b", (THIRDS == 1).astype(np.uint8), palettes=[WHITE_FIRST[::-1]])
     with pytest.warns(UserWarning, match="matched by palette index"):
-        names, _ = palettes.match(annotated.read_legend(two), ["0", "1"], {}, None)
+        names, _ = palettes.match(data.load_masks(two).train.legend, ["0", "1"], {}, None)
     assert names == {"0": "0", "255": "1"}
 
 
 def test_what_a_palette_leaves_open_is_refused(tmp_path):
-    legend = annotated.read_legend(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS]))
+    legend = data.load_masks(folder_with(tmp_path / "a", THIRDS, palettes=[COLOURS])).train.legend
     with pytest.raises(ValueError, match="share the colour #ff0000"):
         palettes.match(legend, list(PALETTE), PALETTE | {"2": "#ff0000"}, None)
     two = folder_with(tmp_path / "b", (THIRDS == 1).astype(np.uint8), palettes=[WHITE_FIRST[::-1]])

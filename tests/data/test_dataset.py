@@ -58,6 +58,7 @@ def test_limit_balances_a_sorted_file():
     part = numbered(np.repeat([0, 1, 2], [50, 2, 50]), source="S", official=True).limit(10)
     assert rows(part) == [0, 1, 2, 3, 50, 51, 52, 53, 54, 55]
     assert (part.source, part.official) == ("S (first 10)", False)
+    assert part.named("S (sample)").limit(3).source == "S (sample, first 3)"
 
 
 def test_limit_spreads_over_groups_so_that_the_part_can_be_split():

@@ -9,17 +9,16 @@ import onnx
 from onnx import helper
 
 import deepconv
-from deepconv import image, nets, ops, tasks
+from deepconv import nets, ops, tasks
 from deepconv.model.export import pools, primitives
 from deepconv.model.export.graph import Graph, Tensor
 from deepconv.model.export.scanning import Tiling
 from deepconv.model.model import Model
-from deepconv.model.predictor import Predictor
+from deepconv.model.predictor import UNEXPORTABLE_STEPS, Predictor
 
 OPSET = 18
 MAX_WEIGHT_BYTES = 2_000_000_000
 """An ONNX file is one protocol buffer, which cannot reach 2 GiB."""
-_REFUSED_STEPS = (image.Clahe, image.Histeq, image.Imadjust, image.NormalizeWidth)
 
 
 def to_onnx(predictor: Predictor) -> onnx.ModelProto:
@@ -67,7 +66,7 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
 def _check(predictor: Predictor) -> None:
     for member in predictor.members:
         for step in member.preprocess:
-            if isinstance(step, _REFUSED_STEPS):
+            if isinstance(step, UNEXPORTABLE_STEPS):
                 raise ValueError(
                     f"the preprocessing step {type(step).__name__} cannot be exported to ONNX."
                     " Train without it; Conorm and GlobalContrastNorm can be exported"

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from deepconv.data import Dataset
+from deepconv.data import Dataset, palettes
 from deepconv.data.objects import objects_of
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
@@ -56,7 +56,7 @@ def labelled(data: Dataset, *, count: int = 4) -> Figure:
 
 def overlays(model: Predictor, data: Dataset, *, count: int = 3) -> Figure:
     """The first images of `data` with their labels, above what `model` finds; mistakes are red."""
-    data = data.take(slice(count)).with_classes(model.classes)
+    data = palettes.matched(data.take(slice(count)), model)
     model.check_data(data)
     step, answers = _step(data.labels[0], _LONGEST_IN_A_FIGURE), []
     for picture, (mask, instances) in zip(data.images[:], objects_of(data), strict=True):

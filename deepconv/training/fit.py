@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from deepconv.data import Dataset
+from deepconv.data import Dataset, palettes
 from deepconv.model import Committee, Model
 from deepconv.training import folders, loop, messages, sharing, waves
 from deepconv.training.devices import Devices, choose_devices
@@ -124,7 +124,7 @@ def fit_members(
         chosen = choose_devices(devices)
         runs = [Run(member, train) for member in members]
         if validation is not None and runs:
-            validation = validation.with_classes(train.classes)
+            validation = palettes.matched(validation, train)
             runs[0].model({}).check_data(validation)
         models = {run: model for run in runs if (model := run.finished_model())}
         sharing.check_agreement(runs, models)

@@ -82,7 +82,7 @@ class Model(Predictor):
         if samples and key is None:
             raise ValueError(f"{self.net} samples at test time; pass key=jax.random.key(0)")
         call = _over_batches(self.inference, dtype)
-        fixed = self._device_variables, key if samples else None
+        fixed = self.variables_on_device(dtype), key if samples else None
         if compiled:
             number = jax.ShapeDtypeStruct((), jnp.int32)
             stack = jax.ShapeDtypeStruct(shape, self.pixel_type)
@@ -94,9 +94,21 @@ class Model(Predictor):
         """One batch's probabilities, as a pure function of (variables, images, key, dtype)."""
         return _inference(_Held(self.net), self.preprocess, self.views, self.peak, self.draws)
 
+    def variables_on_device(self, dtype: Any) -> nets.Variables:
+        """`variables` for a pass in `dtype`, with convolutions' kernels rounded once for all."""
+        if dtype not in self._on_device:
+            variables = dict(self.variables)
+            # Dense kernels stay as they are, since a CPU multiplies a few rows in float32.
+            if isinstance(self.net, nets.Network):
+                variables["params"] = jax.tree.map(
+                    lambda leaf: leaf.astype(dtype) if leaf.ndim > 2 else leaf, variables["params"]
+                )
+            self._on_device[dtype] = jax.device_put(variables)
+        return self._on_device[dtype]
+
     @functools.cached_property
-    def _device_variables(self) -> nets.Variables:
-        return jax.device_put(self.variables)
+    def _on_device(self) -> dict[Any, nets.Variables]:
+        return {}
 
     def __repr__(self) -> str:
         name = self.net if isinstance(self.net, nets.Network) else type(self.net).__name__

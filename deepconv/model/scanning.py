@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from deepconv import image, nets, ops
+from deepconv import image, nets, ops, tasks
 from deepconv.model import lanes
 from deepconv.nets import depth_first
 from deepconv.nets.scanning import Scanner, scanner
@@ -84,11 +84,17 @@ def symmetries(model: "Model", symmetric: bool | None) -> list[Symmetry]:
     return [view for view in every if height == width or not view.transpose]
 
 
-def margins(model: "Model") -> list[tuple[int, int]]:
+def margins(model: "Model", view: Symmetry) -> list[tuple[int, int]]:
     """How many pixels the net sees before and after a window's centre, along each axis."""
-    sides = zip(model.input_shape[:2], model.net_input_shape[:2], strict=True)
-    before = [(raw // 2 - (raw - seen) // 2, seen) for raw, seen in sides]
-    return [(first, seen - 1 - first) for first, seen in before]
+    result = []
+    flips = view.flip_rows, view.flip_columns
+    for raw, seen, flipped in zip(model.input_shape, model.net_input_shape, flips, strict=False):
+        before = raw // 2 - (raw - seen) // 2
+        after = seen - 1 - before
+        # A pixel's net must find that pixel in its place, which flipping an even window would move.
+        about_pixel = flipped and isinstance(model.task, tasks.PixelTask)
+        result.append((after, before) if about_pixel else (before, after))
+    return result
 
 
 def _add(
@@ -107,18 +113,12 @@ def _add(
         _tile_side(length, model, its_scanner.multiple, tile, fewest)
         for length, fewest in zip(picture.shape, (strips, 1), strict=False)
     ]
-    # The pixel that each position of the mirrored image shows, on to the end of the last tile.
-    rows, columns = (
-        np.pad(np.arange(length), (before, after + -length % side), "reflect")
-        for length, side, (before, after) in zip(total.shape, sides, margins(model), strict=False)
-    )
+    shown = {view: _mirrored(total.shape, sides, margins(model, view)) for view in views}
     height, width = (
         side + seen - 1 for side, seen in zip(sides, model.net_input_shape, strict=False)
     )
-    variables, scan_tile = (
-        model._device_variables,
-        _tile_scanner(its_scanner.net, model.peak, dtype),
-    )
+    variables = model.variables_on_device(dtype)
+    scan_tile = _tile_scanner(its_scanner.net, model.peak, dtype)
     blank = np.empty((height, width, picture.shape[2]), picture.dtype)
     compiled = {
         shape: scan_tile.lower(variables, jax.ShapeDtypeStruct(shape, picture.dtype)).compile()
@@ -127,6 +127,7 @@ def _add(
 
     def scanned(job: tuple[int, int, Symmetry]) -> np.ndarray:
         top, left, view = job
+        rows, columns = shown[view]
         raw = view.apply(picture[np.ix_(rows[top : top + height], columns[left : left + width])])
         return view.undo(np.asarray(compiled[raw.shape](variables, np.ascontiguousarray(raw))))
 
@@ -135,6 +136,16 @@ def _add(
     for (top, left, _), result in zip(jobs, lanes.side_by_side(scanned, jobs), strict=True):
         area = total[top : top + sides[0], left : left + sides[1]]
         area += share * result[: area.shape[0], : area.shape[1]]
+
+
+def _mirrored(
+    shape: nets.Shape, sides: list[int], edges: list[tuple[int, int]]
+) -> list[np.ndarray]:
+    """Along each axis, the pixel that each position shows, on to the end of the last tile."""
+    return [
+        np.pad(np.arange(length), (before, after + -length % side), "reflect")
+        for length, side, (before, after) in zip(shape, sides, edges, strict=False)
+    ]
 
 
 def _tile_side(length: int, model: "Model", multiple: int, tile: int | None, fewest: int) -> int:

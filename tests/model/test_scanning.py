@@ -126,6 +126,17 @@ def test_a_model_keeps_its_flip_and_crop(small):
     assert_scans_as_windows(model, picture_for(model))
 
 
+def test_a_pixel_task_flips_an_even_window_about_its_pixel():
+    model = random_model("1x6x6-3C3-MP2-2N", task=dc.tasks.Segment(symmetric=True))
+    picture = picture_for(model, 9, 9)
+    expected = [
+        np.rot90(model.scan(np.rot90(picture[::step], turn), symmetric=False), -turn)[::step]
+        for turn in range(4)
+        for step in (1, -1)
+    ]
+    np.testing.assert_allclose(model.scan(picture), np.mean(expected, axis=0), atol=1e-5)
+
+
 def test_symmetric_averages_the_eight_views_of_each_window():
     model = random_model("1x6x6-3C3-MP2-2N")
     picture = picture_for(model, 9, 7)

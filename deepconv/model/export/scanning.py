@@ -38,13 +38,13 @@ class Tiling:
         total = np.float32(0)
         for member in self._members:
             net = pools.made_plain(scanning.scanner_of(member).net)
-            rows, columns = (
-                slice(self._margin - before, self._margin + self._side + after)
-                for before, after in scanning.margins(member)
-            )
-            seen = image.to_float(tiles[:, rows, columns], member.peak)
             views = scanning.symmetries(member, None)
             for view in views:
+                rows, columns = (
+                    slice(self._margin - before, self._margin + self._side + after)
+                    for before, after in scanning.margins(member, view)
+                )
+                seen = image.to_float(tiles[:, rows, columns], member.peak)
                 scores, _ = nets.forward(net, member.variables, view.apply(seen), train=False)
                 total += view.undo(jax.nn.softmax(scores)) / (len(views) * len(self._members))
         return jax.numpy.asarray(total)

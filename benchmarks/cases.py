@@ -20,14 +20,19 @@ NETS = {
 NAMED_NETS = (
     "lenet5",
     "mlp-1000-500",
+    "mlp-2500-2000-1500-1000-500",
     "dropout-mnist",
     "dropconnect-mnist",
     "maxout-mnist",
     "maxout-mnist-conv",
     "chinese",
     "dropout-cifar10",
+    "dropconnect-mnist-conv",
+    "dropconnect-cifar10",
     "dropconnect-cifar10-local",
+    "dropconnect-svhn",
     "maxout-cifar10",
+    "maxout-svhn",
     "alexnet",
 )
 RANDOM_NETS = 4

@@ -5,12 +5,9 @@ python -m benchmarks.scanning speed|memory|unet [--json FILE] [--data NAME] [--s
 
 import argparse
 import json
-import resource
-import shlex
 import sys
 import time
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +15,9 @@ import jax
 import numpy as np
 
 import deepconv as dc
+from benchmarks.memory import peak_bytes
+from benchmarks.standalone import setting
 from deepconv import files
-from experiments.provenance import describe_devices
 
 NET = "1x95x95-48C4-MP2-48C5-MP2-48C4-MP2-48C4-MP2-200N-2N"
 SIDE, LARGE_SIDE = 512, 8192
@@ -90,7 +88,7 @@ def memory(flags: argparse.Namespace) -> dict[str, Any]:
         "net": flags.net,
         "side": LARGE_SIDE,
         "seconds": time.perf_counter() - began,
-        "peak_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        "peak_gigabytes": peak_bytes() / 1e9,
     }
 
 
@@ -122,11 +120,7 @@ def main() -> None:
     parser.add_argument("--data", default="isbi2012", help="for unet: isbi2012 or nuclei")
     parser.add_argument("--seconds", type=float, default=300, help="how long the U-Net trains")
     flags = parser.parse_args()
-    report = parts[flags.part](flags) | {
-        "command": shlex.join(["python", "-m", "benchmarks.scanning", *sys.argv[1:]]),
-        "device": describe_devices(jax.devices()[:1]),
-        "versions": {name: version(name) for name in ("jax", "torch")},
-    }
+    report = parts[flags.part](flags) | setting("scanning", sys.argv[1:], ["torch"])
     print(json.dumps(report, indent=1))
     if flags.json:
         name = f"unet {flags.data} {flags.seconds:g} s" if flags.part == "unet" else flags.part

@@ -37,5 +37,5 @@ def committed(experiment: Experiment, root: Path) -> list[Record]:
 
 def is_current(record: Record, row: Row) -> bool:
     """Whether `record` measured the recipes that `row` has today."""
-    written = records.recipes_hash(row.recipes(record["budget"]))
+    written = records.recipes_hash(row, record["budget"])
     return record["row"] == row.name and record["recipes"] == written

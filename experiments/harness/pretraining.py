@@ -1,4 +1,4 @@
-"""Rows whose nets start from auto-encoders."""
+"""Rows whose nets start from others, such as auto-encoders."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,18 +14,18 @@ from deepconv.training import Member, fit_members
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining:
-    """The auto-encoders of a row, which rows with other numbers of labels share."""
+    """The first training of a row's nets, which rows with other numbers of labels share."""
 
     recipe: Recipe
     images: Dataset
     folder: Path
 
     def identity(self, key: jax.Array) -> dict[str, Any]:
-        """What makes the auto-encoders of the net with `key` the same."""
+        """What makes the first training of the net with `key` the same."""
         return Member(key, self.recipe).identity(self.images)
 
     def started(self, members: Sequence[Member], **options: Any) -> list[Member]:
-        """`members`, each starting from auto-encoders trained with its key by `fit_members`."""
+        """`members`, each starting from a net trained with its key by `fit_members`."""
         stacks = [
             Member(
                 member.key, self.recipe, self.folder / settings.digest(self.identity(member.key))

@@ -7,8 +7,8 @@ from typing import Any
 
 import filelock
 
-import deepconv
 from deepconv import files, settings
+from experiments.harness.rows import Row
 
 Record = dict[str, Any]
 FORMAT_VERSION = 1
@@ -64,8 +64,9 @@ def verdict(record: Record) -> str:
     return "reproduced" if record["data"]["official"] else "matched on a copy"
 
 
-def recipes_hash(recipes: Iterable[deepconv.Recipe]) -> str:
+def recipes_hash(row: Row, budget: str) -> str:
     """A short hash of a row's recipes, by which a record is known to be out of date."""
+    recipes = filter(None, (*row.recipes(budget), row.pretrain))
     return settings.digest([recipe.describe() for recipe in recipes])
 
 

@@ -33,14 +33,17 @@ def line(record: Record) -> tuple[str, ...]:
         for name, value in record["metrics"].items()
         if isinstance(value, float)
     ]
+    epochs, time = str(record["epochs"]), _duration(record["seconds"])
+    if first := record.get("pretraining"):
+        epochs, time = f"{first['epochs']} + {epochs}", f"{_duration(first['seconds'])} + {time}"
     return (
         _name(record),
         _percent(record["published_error"]),
         _percent(record["test_error"], record["test_error_spread"]) + "".join(extras),
         _percent(record["train_error"]),
         str(record["seeds"]),
-        f"{record['nets']} x {record['epochs']}" if record["nets"] > 1 else str(record["epochs"]),
-        _duration(record["seconds"]) + (", shared" if record["shared_device"] else ""),
+        f"{record['nets']} x {epochs}" if record["nets"] > 1 else epochs,
+        time + (", shared" if record["shared_device"] else ""),
         record["device"].removeprefix("NVIDIA ").removesuffix(" 80GB HBM3"),
         records.verdict(record),
     )

@@ -34,7 +34,7 @@ def run(experiment: Experiment, rows: Sequence[Row], request: Request) -> list[R
             if any(messages.gather(late)):  # all processes stop, whatever their clocks say
                 raise TimeoutError
             _say(job.row.name)
-            record = scoring.score(experiment, job, _train(job, request), request)
+            record = scoring.score(experiment, job, *_train(job, request), request)
             found[job.row.name] = record
             _say(f"{job.row.name}: {record['test_error']:.2f}% error")
             if jax.process_index() == 0:
@@ -57,7 +57,7 @@ def _finished(job: Job, request: Request, known: list[Record]) -> Record | None:
         "budget": request.budget,
         "trial": str(request.trial),
         "identity": job.identity,
-        "recipes": records.recipes_hash(job.row.recipes(request.budget)),
+        "recipes": records.recipes_hash(job.row, request.budget),
         "published_error": job.published_error,
         "target": job.row.target,
     }
@@ -90,13 +90,14 @@ def _announce(experiment: Experiment, waiting: list[Job], count: int, request: R
             _say(f"Reconstructed: {note}")
 
 
-def _train(job: Job, request: Request) -> list[dc.Model]:
+def _train(job: Job, request: Request) -> tuple[list[dc.Model], list[dc.Model]]:
+    """The row's models, and the pre-trained ones that they started from, if any."""
     members, devices, deadline = job.members, request.devices, request.deadline
     with _sole_trainer(job, deadline):
         if job.pretraining:
             members = job.pretraining.started(members, devices=devices, deadline=deadline)
         validation = job.test if job.curve else None
-        return fit_members(
+        models = fit_members(
             members,
             job.train,
             validation=validation,
@@ -104,6 +105,7 @@ def _train(job: Job, request: Request) -> list[dc.Model]:
             per_device=request.per_device,
             deadline=deadline,
         )
+    return models, [member.start for member in members if member.start]
 
 
 @contextlib.contextmanager

@@ -20,8 +20,14 @@ TRAIN_ERROR_EXAMPLES = 10_000
 TRAIN_ERROR_WINDOWS = 2**18
 
 
-def score(experiment: Experiment, job: Job, models: Sequence[dc.Model], request: Request) -> Record:
-    """The record of `job`, whose members are trained into `models`."""
+def score(
+    experiment: Experiment,
+    job: Job,
+    models: Sequence[dc.Model],
+    starts: Sequence[dc.Model],
+    request: Request,
+) -> Record:
+    """The record of `job`, whose members are trained into `models`, perhaps from `starts`."""
     row, key = job.row, jax.random.key(0)
     size = len(job.seeds[0])
     seeds = [models[start : start + size] for start in range(0, len(models), size)]
@@ -52,6 +58,7 @@ def score(experiment: Experiment, job: Job, models: Sequence[dc.Model], request:
         "nets": size,
         "epochs": max(len(model.history) for model in models),
         "seconds": seconds / request.seeds,
+        "pretraining": _pretraining(starts, request.seeds),
         "compile_seconds": sum(line["compile_seconds"] for line in epochs),
         "images_per_second": len(epochs) * len(job.train) / seconds,
         "shared_device": request.shared,
@@ -63,10 +70,17 @@ def score(experiment: Experiment, job: Job, models: Sequence[dc.Model], request:
             "train_size": len(job.train),
             "test_size": len(job.test),
         },
-        "recipes": records.recipes_hash(row.recipes(request.budget)),
+        "recipes": records.recipes_hash(row, request.budget),
         "identity": job.identity,
         "command": request.command,
     } | provenance.describe(choose_devices(request.devices))
+
+
+def _pretraining(starts: Sequence[dc.Model], seeds: int) -> dict[str, float] | None:
+    if not starts:
+        return None
+    seconds = sum(line["seconds"] for start in starts for line in start.history)
+    return {"epochs": len(starts[0].history), "seconds": seconds / seeds}
 
 
 def _as_tested(model: dc.Model, row: Row) -> dc.Model:

@@ -1,15 +1,17 @@
 """SVHN, CIFAR-100, letters, Chinese and ImageNet, and the regularisers' rows."""
 
+import dataclasses
 import json
 import struct
 
 import numpy as np
 import pytest
 
+import deepconv as dc
 from deepconv.data.sets.letters import TASKS
 from deepconv.model.model import net_input_shape
 from experiments import chinese, cifar100, imagenet, letters, mnist, svhn
-from experiments.harness import main
+from experiments.harness import Experiment, Row, main, records
 from experiments.papers import dropconnect
 
 
@@ -69,3 +71,16 @@ def test_a_part_of_a_set_trains_with_its_own_classes_and_no_published_error(tmp_
     assert (record["test_error"], record["metrics"]["top_10_error"]) == (0, 0)
     assert record["published_error"] is None
     assert not record["data"]["comparable"]
+
+
+def test_a_row_counts_its_pretraining_and_is_stale_when_that_changes(tmp_path):
+    recipe = dc.Recipe("10N", epochs=1)
+    row = Row("a/b", None, recipe, pretrain=recipe.replace(epochs=2))
+    main(Experiment("mnist", "Digits", "mnist_sample", [row], "a"), [f"--workdir={tmp_path}"])
+    (record,) = records.read(tmp_path / "results.json")
+    assert record["pretraining"]["epochs"] == 2
+    assert record["pretraining"]["seconds"] > 0
+    assert "| 2 + 1 " in (tmp_path / "results.md").read_text()
+    other = dataclasses.replace(row, pretrain=recipe.replace(epochs=3))
+    assert records.recipes_hash(row, "fast") == record["recipes"]
+    assert records.recipes_hash(other, "fast") != record["recipes"]

@@ -48,11 +48,13 @@ def compared(
     errors: Sequence[float],
     votes: Sequence[float] = (),
     note: str = _CONVOLUTIONAL,
+    fast_for_dropconnect: dc.Recipe | None = None,
 ) -> Iterator[Row]:
     """The rows of one net under each of its `variants`: alone, and as a vote of five."""
     for table, count, figures in ("dropconnect", 1, errors), ("dropconnect-vote", 5, votes):
         for (kind, net), error in zip(variants(str(fast.net)).items(), figures, strict=False):
-            recipes = [fast.replace(net=net)] * count, [fast.replace(net=net, **paper)] * count
+            ours = fast_for_dropconnect if kind == "dropconnect" and fast_for_dropconnect else fast
+            recipes = [ours.replace(net=net)] * count, [fast.replace(net=net, **paper)] * count
             yield Row(f"{table}/{name}-{kind}", error, *recipes, reconstructed=note)
 
 
@@ -71,7 +73,9 @@ OBJECTS = dc.Recipe(
 def _dense(activation: str, errors: Sequence[float], votes: Sequence[float]) -> Iterator[Row]:
     fast = DIGITS.replace(net=str(DIGITS.net).replace("RELU", activation.upper()))
     paper = published(0.1, 600, 400, 20) | {"init": dc.nets.Init("normal", 0.1)}
-    return compared(activation, fast, paper, errors, votes, _DENSE)
+    # On held-out digits, DropConnect wants a higher rate than the other two.
+    bolder = fast.replace(optimizer=dc.Adam(0.004), epochs=100)
+    return compared(activation, fast, paper, errors, votes, _DENSE, fast_for_dropconnect=bolder)
 
 
 def _conv(

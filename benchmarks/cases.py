@@ -128,9 +128,10 @@ def catalogue(device: str, seed: int) -> list[Case]:
     """Every case, most important first."""
     scale = SCALES[device]
 
-    def train(name: str, net: str, batch: int = 128, members: int = 1) -> Case:
+    def train(name: str, net: str, batch: int = 128, members: int = 1, fewest: int = 3) -> Case:
         case = Case(name, "train", net, batch, members)
-        steps = min(scale.steps, max(3, math.ceil(scale.flops / (case.flops * batch * members))))
+        steps = math.ceil(scale.flops / (case.flops * batch * members))
+        steps = min(scale.steps, max(fewest, steps))
         return dataclasses.replace(case, examples=steps * batch)
 
     def predict(name: str, net: str, members: int = 1) -> Case:
@@ -150,7 +151,7 @@ def catalogue(device: str, seed: int) -> list[Case]:
         Case("distort/mnist", "distort", NETS["mnist"]),
         Case("distort/signs", "distort", NETS["signs"]),
         *(predict(f"predict/{name}", net) for name, (net, _) in drawn.items()),
-        *(train(f"named/{name}", nets.NAMED[name]) for name in NAMED_NETS),
+        *(train(f"named/{name}", nets.NAMED[name], fewest=8) for name in NAMED_NETS),
         Case("memory/1x", "memory", _LIGHT_NET, examples=12_800),
         Case("memory/10x", "memory", _LIGHT_NET, examples=128_000),
         Case("startup/commands", "startup"),

@@ -28,7 +28,8 @@ def describe_devices(devices: Sequence["jax.Device"]) -> str:
     """Such as "NVIDIA H100 80GB HBM3" or "AMD EPYC, 2 cores"."""
     name = devices[0].device_kind
     if devices[0].platform == "cpu":
-        name = f"{host.processor_name()}, {host.core_count()} cores"
+        cores = host.core_count()
+        name = f"{host.processor_name()}, {cores} {'core' if cores == 1 else 'cores'}"
         return name if len(devices) == 1 else f"{name}, {len(devices)} virtual devices"
     return name if len(devices) == 1 else f"{len(devices)} x {name}"
 

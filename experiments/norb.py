@@ -1,7 +1,7 @@
 """Small NORB: what translation and Mexican-hat maps are worth, committees, and our record."""
 
 import deepconv as dc
-from deepconv.image import Distort, HatMaps, Resize
+from deepconv.image import Distort, GlobalContrastNorm, HatMaps, Resize
 from experiments.harness import Experiment, Row, main
 from experiments.papers import idsia, modern
 
@@ -42,15 +42,15 @@ COMMITTEE = idsia.row(
 )
 
 _BEST = modern.recipe(
-    [modern.stage(64), modern.stage(128), modern.stage(256)],
+    [modern.stage(32), modern.stage(64), modern.stage(128)],
     classes=5,
     rate=0.07,
-    preprocess=(Resize(48, 48),),
-    distort=Distort(translate=0.1, scale=0.2, rotate_degrees=10, brightness=0.15, contrast=0.4),
-    epochs=10,
+    preprocess=(Resize(48, 48), GlobalContrastNorm()),
+    distort=Distort(crop=32, brightness=0.5, contrast=0.5),
+    epochs=5,
     batch_size=250,
 )
-RECORD = Row("records/best", None, [_BEST] * 5, target=1.0)
+RECORD = Row("records/best", None, [_BEST] * 4, target=1.0)
 
 EXPERIMENT = Experiment(
     "norb",

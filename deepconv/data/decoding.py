@@ -105,7 +105,7 @@ def _decode_planes(content: bytes) -> np.ndarray | None:
         )
         if planes == page.samplesperpixel and page.bitspersample <= 8 and not has_more_than_alpha:
             return None
-        if any((s.sizes["height"], s.sizes["width"]) != (height, width) for s in stacks):
+        if any((s.keyframe.imagelength, s.keyframe.imagewidth) != (height, width) for s in stacks):
             raise ValueError("its pages differ in size; save each as a file of its own")
         limits.check_file_size(width, height, planes)
         parts = [

@@ -23,7 +23,7 @@ def of_model(model: "dc.model.Predictor") -> str:
 def of_files(source: str) -> str:
     """The task that a user's files seem to be labelled for; "classify" for any other source."""
     path = Path(source)
-    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    is_table = path.suffix.lower() in dc.data.loading.TABLE_SUFFIXES
     if dc.data.catalogue.find(source) or not (is_table or path.is_dir()):
         return "classify"
     if path.is_dir() and dc.data.pairs.are_images_and_masks(path):

@@ -13,7 +13,7 @@ from deepconv.data.files import PathLike, has_image_suffix
 from deepconv.data.listing import Listing, Wishes, read_listings
 from deepconv.data.palettes import Known
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def load_splits(
@@ -203,7 +203,7 @@ def _read(
         return from_files(folders.list_folder(path), path.resolve().name)
     if path.suffix.lower() == ".npz":
         return from_arrays(arrays.read_npz(path))
-    if path.suffix.lower() in _TABLE_SUFFIXES:
+    if path.suffix.lower() in TABLE_SUFFIXES:
         return from_files(tables.list_table(path), path.name)
     raise ValueError(
         f"{path} is not a folder, a .csv or an .npz file. Unpack an archive first, and save a "

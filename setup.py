@@ -42,8 +42,9 @@ setup(
         "jax>=0.10.2",
         "jaxlib>=0.10.2",
         "lazy-loader",
+        "llvmlite>=0.45",
         "matplotlib>=3.10",
-        "numpy>=2.4",  # the first that reports whether a processor multiplies bfloat16
+        "numpy>=2.4",
         "onnx",
         "optax>=0.2.8",
         "pillow>=11.3",

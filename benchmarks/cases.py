@@ -35,6 +35,7 @@ NAMED_NETS = (
     "maxout-svhn",
     "alexnet",
 )
+_MONOTONIC = nets.Tanh, nets.Relu, nets.Sigmoid, nets.Linear
 RANDOM_NETS = 4
 PRODUCT = "machine/product"
 _LIGHT_NET = "3x32x32-8C5s3-MP2-10N"  # so that the data dominates memory
@@ -119,7 +120,7 @@ def describe(layers: Sequence[nets.Layer], shape: nets.Shape) -> list[dict[str, 
             fields["table"] = lenet.TABLE.tolist()
         if isinstance(layer, nets.Rbf):
             fields["codes"] = lenet.CODES.tolist()
-        described.append(fields | {"monotonic": getattr(layer, "monotonic", False)})
+        described.append(fields | {"monotonic": type(layer) in _MONOTONIC})
         shape = layer.output_shape(shape)
     return described
 

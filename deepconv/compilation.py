@@ -1,5 +1,7 @@
 """Keeps compiled programs on disk, so that a repeated run starts at once."""
 
+from pathlib import Path
+
 import jax
 import platformdirs
 
@@ -14,3 +16,10 @@ def use_compilation_cache() -> None:
         folder = platformdirs.user_cache_path("deepconv") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def kernel_folder() -> Path:
+    """Where the CPU's kernels are kept: with JAX's cache if that is a folder on this machine."""
+    chosen = str(jax.config.values["jax_compilation_cache_dir"] or "")
+    own = platformdirs.user_cache_path("deepconv") / "compiled"
+    return (Path(chosen) if chosen and "://" not in chosen else own) / "kernels"

@@ -10,7 +10,6 @@ import numpy as np
 
 from deepconv import image, nets, ops, tasks
 from deepconv.model import lanes
-from deepconv.nets import depth_first
 from deepconv.nets.scanning import Scanner, scanner
 
 if TYPE_CHECKING:
@@ -164,7 +163,7 @@ def _tile_side(length: int, model: "Model", multiple: int, tile: int | None, few
 def _tile_scanner(net: nets.Network, peak: int, dtype: np.dtype) -> Any:
     def probabilities(variables: nets.Variables, raw: jax.Array) -> jax.Array:
         images = image.to_float(raw[None], peak)
-        return jax.nn.softmax(depth_first.scores(net, variables, images, dtype)[0])
+        return jax.nn.softmax(nets.forward(net, variables, images, train=False, dtype=dtype)[0][0])
 
     return jax.jit(probabilities, compiler_options=ops.compiler_options())
 

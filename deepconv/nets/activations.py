@@ -1,7 +1,7 @@
 """Layers that treat each value by itself."""
 
 import dataclasses
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import jax
 
@@ -14,20 +14,16 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Activation(Layer):
-    """Base class of activations.
-
-    Attributes:
-        monotonic: Whether it never decreases, so that it commutes with max pooling.
-    """
+    """Base class of activations."""
 
     is_activation = True
-    monotonic: ClassVar[bool] = True
 
 
 class Tanh(Activation):
     """`TANH`: 1.7159 tanh(2x/3). It follows each hidden layer that names no other activation."""
 
     spelling = "TANH"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         return ops.scaled_tanh(x)
@@ -37,6 +33,7 @@ class Relu(Activation):
     """`RELU`: max(x, 0)."""
 
     spelling = "RELU"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         return ops.relu(x)
@@ -49,20 +46,20 @@ class Gelu(Activation):
     """`GELU`: the Gaussian error linear unit, in its tanh form."""
 
     spelling = "GELU"
-    monotonic = False
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        # Keeping only the input for the backward pass spares four arrays' traffic.
-        return jax.checkpoint(jax.nn.gelu, prevent_cse=False)(x.astype("float32")).astype(x.dtype)
+        return ops.gelu(x)
 
 
 class Sigmoid(Activation):
     """`SIGMOID`: the logistic function."""
 
     spelling = "SIGMOID"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return jax.nn.sigmoid(x.astype("float32")).astype(x.dtype)
+        return ops.sigmoid(x)
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         return True
@@ -72,6 +69,7 @@ class Linear(Activation):
     """`LINEAR`: no activation, where the bare notation would put scaled tanh."""
 
     spelling = "LINEAR"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         return x

@@ -69,11 +69,10 @@ def unexplained(
     """
     from deepconv.nets.module import Scope
 
-    layout = ops.Layout.native()
-    errors, changed = Scope(train, layout, Init(), weights).apply(
+    errors, changed = Scope(train, Init(), weights).apply(
         variables,
         functools.partial(_errors, encoder(net), corrupt),
-        layout.from_nhwc(images.astype(dtype)),
+        images.astype(dtype),
         rngs={} if key is None else {"dropout": key},
         mutable=[name for name in variables if train and name != "params"],
     )
@@ -83,13 +82,13 @@ def unexplained(
 def _errors(
     steps: list[Layer], corrupt: Callable[[jax.Array], jax.Array], x: jax.Array, scope: "Scope"
 ) -> jax.Array:
-    from deepconv.nets.module import Scope, numbered
+    from deepconv.nets.module import numbered
 
     named = list(numbered(steps))
 
     def run(index: int, x: jax.Array) -> jax.Array:
         name, step = named[index]
-        return Scope(scope.train, scope.layout, scope.law, scope.weights, name=name)(step, x)
+        return scope.child(name)(step, x)
 
     starts = [index for index, step in enumerate(steps) if isinstance(step, Conv)]
     for index in range(starts[0]):
@@ -110,8 +109,8 @@ def _errors(
             code = unpool(code)
         kernel = scope.variables["params"][named[start][0]]["kernel"]
         padding = len(kernel) - 1 - steps[start].padding  # type: ignore[attr-defined]
-        restored = ops.convolve(code, kernel[::-1, ::-1].mT, padding=padding, layout=scope.layout)
-        errors.append(_share(restored, wanted, scope.layout))
+        restored = ops.convolve(code, kernel[::-1, ::-1].mT, padding=padding)
+        errors.append(_share(restored, wanted))
     return jnp.stack(errors, axis=1)
 
 
@@ -123,14 +122,14 @@ def _unpooler(pool: MaxPool, x: jax.Array, scope: "Scope") -> Callable[[jax.Arra
     (chosen,) = back(jnp.ones_like(pooled))
 
     def unpool(values: jax.Array) -> jax.Array:
-        for axis in scope.layout.spatial_axes:
+        for axis in 1, 2:
             values = jax.lax.slice_in_dim(values.repeat(pool.step, axis), 0, x.shape[axis], 1, axis)
         return values * chosen
 
     return unpool
 
 
-def _share(restored: jax.Array, wanted: jax.Array, layout: ops.Layout) -> jax.Array:
+def _share(restored: jax.Array, wanted: jax.Array) -> jax.Array:
     """The decoder's best biases and its one gain have closed forms, so they need not be learned.
 
     Without a gain, 100 filters could restore one map only by being too small to start a classifier.
@@ -140,4 +139,4 @@ def _share(restored: jax.Array, wanted: jax.Array, layout: ops.Layout) -> jax.Ar
     )
     gain = jax.lax.stop_gradient(jnp.mean(restored * wanted) / (jnp.mean(restored**2) + _TINY))
     squares = (gain * restored - wanted) ** 2
-    return squares.mean((*layout.spatial_axes, 3)) / (jnp.mean(wanted**2) + _TINY)
+    return squares.mean((1, 2, 3)) / (jnp.mean(wanted**2) + _TINY)

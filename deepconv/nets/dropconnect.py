@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,6 @@ class DropConnect(Layer):
     may_be_zero = ("rate",)
     name = Dense.name
     wants_activation = True
-    matches_moments: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,7 +64,6 @@ class MeanDropConnect(DropConnect):
     """`800DM0.5`: trains as `800DC0.5` does, but predicts with the mean weights."""
 
     spelling = "{units}DM{rate}"
-    matches_moments = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +79,7 @@ class _MomentMatched(Layer):
         return ops.dropconnect_inference(
             *self.layer.operands(x, scope),
             rate=self.layer.rate,
-            activation=ops.relu if isinstance(self.activation, Relu) else function,
+            activation=ops.relu if type(self.activation) is Relu else function,
         )
 
 
@@ -90,7 +88,7 @@ def with_moment_matching(layers: Sequence[Layer]) -> list[Layer]:
     steps: list[Layer] = []
     for layer in layers:
         last = steps[-1] if steps else None
-        if isinstance(last, DropConnect) and last.matches_moments and isinstance(layer, Activation):
+        if type(last) is DropConnect and isinstance(layer, Activation):
             steps[-1] = _MomentMatched(last, layer)
         else:
             steps.append(layer)

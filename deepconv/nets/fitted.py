@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
+from deepconv.backend import fusion
 from deepconv.nets.layer import Layer, Shape, require_maps
 from deepconv.nets.weighted import Conv
 
@@ -27,9 +28,8 @@ class SubtractMean(Layer):
     fit_examples = 5000
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        axis = scope.layout.batch_axis
-        mean = scope.state("mean", lambda: x.mean(axis)).value
-        return (x - jnp.expand_dims(mean, axis)).astype(x.dtype)
+        mean = scope.state("mean", lambda: x.mean(0)).value
+        return (x - mean[None]).astype(x.dtype)
 
     def output_shape(self, shape: Shape) -> Shape:
         return require_maps(shape)
@@ -66,13 +66,14 @@ class Whiten(Layer):
     epsilon: float = 0.0005
 
     spelling = "W{size}"
+    fusible = True
     options: ClassVar = {"e": "epsilon"}
     name = "whiten"
     fit_examples = 1000
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        kernel = scope.state("kernel", lambda: self._fit(scope.layout.to_nhwc(x))).value
-        return scope.add_bias(ops.convolve(x, kernel, layout=scope.layout))
+        kernel = scope.state("kernel", lambda: self._fit(fusion.computed(x))).value
+        return scope.add_bias(ops.convolve(x, kernel))
 
     def _fit(self, images: jax.Array) -> jax.Array:
         _, height, width, maps = images.shape
@@ -112,10 +113,10 @@ class Zca(Layer):
     fit_examples = 20_000
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        shape, rows = scope.layout.to_nhwc(x).shape, scope.flatten(x)
+        rows = scope.flatten(x)
         centred = rows - scope.state("mean", lambda: rows.mean(0)).value[None]
         matrix = scope.state("matrix", lambda: self._fit(centred)).value
-        return scope.layout.from_nhwc(ops.dense(centred.astype(x.dtype), matrix).reshape(shape))
+        return ops.dense(centred.astype(x.dtype), matrix).reshape(x.shape)
 
     def _fit(self, centred: jax.Array) -> jax.Array:
         filters, axes = _whitening(centred, self.epsilon)

@@ -34,6 +34,7 @@ def forward(
     key: jax.Array | None = None,
     weights: jax.Array | None = None,
     dtype: Any = jnp.float32,
+    axis_name: str | None = None,
 ) -> tuple[jax.Array, Variables]:
     """Applies `net` to float NHWC images.
 
@@ -47,11 +48,13 @@ def forward(
         key: For random layers.
         weights: 1 for each real example and 0 for padding.
         dtype: The type of a `Network`'s activations.
+        axis_name: That of your own `pmap` or `shard_map`. A `Network`'s batch statistics then
+            cover all its devices.
 
     Returns:
         The scores before softmax, and the collections that training changed.
     """
-    module = _module(net, dtype, Init())
+    module = _module(net, dtype, Init(), axis_name)
     arguments = _mode(module, train=train)
     if isinstance(net, Network):
         arguments["weights"] = weights
@@ -76,10 +79,10 @@ def output_shape(net: Net, shape: Shape) -> Shape:
     return jax.eval_shape(scores, jax.ShapeDtypeStruct((1, *shape), jnp.float32)).shape[1:]
 
 
-def _module(net: Net, dtype: Any, law: Init) -> "nn.Module":
+def _module(net: Net, dtype: Any, law: Init, axis_name: str | None = None) -> "nn.Module":
     from deepconv.nets.module import NetworkModule  # Flax is slow to import
 
-    return NetworkModule(net, dtype, law) if isinstance(net, Network) else net
+    return NetworkModule(net, dtype, law, axis_name) if isinstance(net, Network) else net
 
 
 def _mode(module: "nn.Module", *, train: bool) -> dict[str, Any]:

@@ -31,6 +31,8 @@ class Layer:
         is_activation: Whether the layer takes the place of that tanh.
         fit_examples: How many training examples the layer needs when it is initialised.
         samples_at_test: Whether the layer is random at test time too.
+        fusible: Whether it only hands its input to operations that can be fused, and so need not be
+            given the array itself. It is not inherited; leave it unset in a layer of your own.
     """
 
     spelling: ClassVar[str] = ""
@@ -41,6 +43,7 @@ class Layer:
     is_activation: ClassVar[bool] = False
     fit_examples: ClassVar[int] = 1
     samples_at_test: ClassVar[bool] = False
+    fusible: ClassVar[bool] = False
     spelled: ClassVar[list[type["Layer"]]] = []
 
     def __init_subclass__(cls) -> None:
@@ -66,7 +69,7 @@ class Layer:
                 raise ValueError(f"{self}: {field.name} must be a whole number, got {value}")
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        """Applies the layer to a batch in `scope.layout`."""
+        """Applies the layer to a batch: (batch, height, width, maps), or (batch, units)."""
         raise NotImplementedError
 
     def output_shape(self, shape: Shape) -> Shape:

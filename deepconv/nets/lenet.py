@@ -52,6 +52,7 @@ class TableConv(Conv):
     """`16T5`: a convolution from 6 maps to 16 through LeNet-5's connection table."""
 
     spelling = "{maps}T{size}"
+    fusible = True
     options: ClassVar = {"s": "stride", "p": "padding"}
 
     def table(self, maps_in: int) -> np.ndarray:

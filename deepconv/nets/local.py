@@ -36,13 +36,13 @@ class LocallyConnected(Layer):
     wants_activation = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        layout, fan_in = scope.layout, self.size**2 * x.shape[-1]
-        shape = self.output_shape((*(x.shape[axis] for axis in layout.spatial_axes), x.shape[-1]))
+        fan_in = self.size**2 * x.shape[-1]
+        shape = self.output_shape(x.shape[1:])
         kernel = scope.kernel((shape[0] * shape[1], fan_in, self.maps), fan_in=fan_in)
         # Flat, since optimisers take an array with more axes for a kernel.
         bias = scope.parameter("bias", lambda: jnp.zeros(math.prod(shape)))
-        y = ops.locally_connected(x, kernel, size=self.size, padding=self.padding, layout=layout)
-        return (y + jnp.expand_dims(bias.reshape(shape), layout.batch_axis)).astype(x.dtype)
+        y = ops.locally_connected(x, kernel, size=self.size, padding=self.padding)
+        return (y + bias.reshape(1, *shape)).astype(x.dtype)
 
     def output_shape(self, shape: Shape) -> Shape:
         return Conv(self.maps, self.size, padding=self.padding).output_shape(shape)

@@ -19,6 +19,7 @@ class Maxout(Layer):
     pieces: int
 
     spelling = "MO{pieces}"
+    fusible = True
     is_activation = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:

@@ -8,13 +8,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from deepconv import ops
+from deepconv.backend import fusion
 from deepconv.image.checks import check_batch
 from deepconv.nets.dropconnect import with_moment_matching
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
 from deepconv.nets.network import Network
-from deepconv.nets.plan import plan
+from deepconv.ops.affine import add_bias
 
 OUTPUT = "output"
 """The name of the last layer with weights, which optimisers treat apart."""
@@ -24,7 +24,7 @@ def named_steps(
     layers: Sequence[Layer], *, train: bool, outermost: bool
 ) -> Iterator[tuple[str, Layer]]:
     """The steps that compute `layers`, each with the name of its variables."""
-    steps = plan(layers if train else with_moment_matching(layers))
+    steps = layers if train else with_moment_matching(layers)
     weighted = [index for index, step in enumerate(steps) if step.wants_activation]
     output = weighted[-1] if outermost and weighted else None
     for index, (name, step) in enumerate(numbered(steps)):
@@ -39,20 +39,25 @@ def numbered(steps: Sequence[Layer]) -> Iterator[tuple[str, Layer]]:
         counts[step.name] += 1
 
 
+def is_fusible(layer: Layer) -> bool:
+    """Whether `layer` is of a type that said itself that it is. A subclass is run as written."""
+    return vars(type(layer)).get("fusible", False)
+
+
 class Scope(nn.Module):
     """What a layer sees while it runs: its own variables, random keys and the mode.
 
     Attributes:
         train: Whether this is a training step.
-        layout: The order of the axes of four-dimensional arrays.
         law: How new kernels start.
         weights: 1 for each real example of the batch and 0 for padding; None if all are real.
+        axis_name: That of a `pmap` or `shard_map` over whose devices the batch extends.
     """
 
     train: bool
-    layout: ops.Layout
     law: Init
     weights: jax.Array | None
+    axis_name: str | None = None
 
     @nn.compact
     def __call__(self, function: Callable[[jax.Array, "Scope"], jax.Array], x: Any) -> jax.Array:
@@ -61,8 +66,12 @@ class Scope(nn.Module):
     def run(self, layers: Sequence[Layer], x: jax.Array, *, outermost: bool = False) -> jax.Array:
         """Applies `layers` in turn, each in a scope of its own: conv0, pool0, conv1 and so on."""
         for name, step in named_steps(layers, train=self.train, outermost=outermost):
-            x = Scope(self.train, self.layout, self.law, self.weights, name=name)(step, x)
-        return x
+            x = self.child(name)(step, fusion.defer(x) if is_fusible(step) else fusion.computed(x))
+        return fusion.computed(x)
+
+    def child(self, name: str) -> "Scope":
+        """The scope of a layer inside this one."""
+        return Scope(self.train, self.law, self.weights, self.axis_name, name=name)
 
     def kernel(self, shape: Shape, *, fan_in: int) -> jax.Array:
         """The layer's trainable weights, with outputs on the last axis."""
@@ -70,9 +79,7 @@ class Scope(nn.Module):
 
     def add_bias(self, x: jax.Array) -> jax.Array:
         """Adds a trainable bias to each map."""
-        bias = self.parameter("bias", lambda: jnp.zeros(x.shape[-1:]))
-        # Adding in float32 makes the bias's gradient a float32 sum.
-        return (x + jnp.broadcast_to(bias, x.shape)).astype(x.dtype)
+        return add_bias(x, self.parameter("bias", lambda: jnp.zeros(x.shape[-1:])))
 
     def parameter(self, name: str, start: Callable[[], jax.Array]) -> jax.Array:
         """A trainable array. `start` is called only at initialisation."""
@@ -88,14 +95,15 @@ class Scope(nn.Module):
 
     def flatten(self, x: jax.Array) -> jax.Array:
         """One row for each example, in the order (height, width, maps)."""
-        x = self.layout.to_nhwc(x) if x.ndim == 4 else x
-        return x.reshape(x.shape[0], -1)  # `len` refuses the symbolic batch of an export
+        if x.ndim == 2:
+            return x
+        rows = fusion.computed(x).reshape(x.shape[0], -1)  # `len` refuses an export's batch
+        return fusion.defer(rows) if isinstance(x, fusion.Deferred) else rows
 
     def example_weights(self, x: jax.Array) -> jax.Array:
         """`weights`, shaped to multiply `x`."""
-        axis = self.layout.batch_axis if x.ndim == 4 else 0
-        weights = jnp.ones(x.shape[axis]) if self.weights is None else self.weights
-        return jnp.expand_dims(weights, [other for other in range(x.ndim) if other != axis])
+        weights = jnp.ones(x.shape[0]) if self.weights is None else self.weights
+        return jnp.expand_dims(weights, range(1, x.ndim))
 
 
 class NetworkModule(nn.Module):
@@ -107,19 +115,20 @@ class NetworkModule(nn.Module):
         net: The layers.
         dtype: The type of the activations. Variables are always float32.
         law: How kernels start.
+        axis_name: As in `Scope`.
     """
 
     net: Network
     dtype: Any = jnp.float32
     law: Init = Init()
+    axis_name: str | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool, weights: jax.Array | None = None) -> jax.Array:
         check_batch(x)
         self.net.stages(x.shape[1:])
-        layout = ops.Layout.native()
-        scope = Scope(train, layout, self.law, weights)
+        scope = Scope(train, self.law, weights, self.axis_name)
         nn.share_scope(self, scope)
-        x = layout.from_nhwc(x.astype(self.dtype))
+        x = x.astype(self.dtype)
         x = scope(lambda x, scope: scope.run(self.net.steps, x, outermost=True), x)
-        return (layout.to_nhwc(x) if x.ndim == 4 else x).astype(jnp.float32)
+        return x.astype(jnp.float32)

@@ -1,7 +1,6 @@
 """Layers that normalise activations."""
 
 import dataclasses
-import math
 from typing import TYPE_CHECKING, ClassVar
 
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.nets.layer import Layer, Shape
+from deepconv.ops import batch_norm
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope
@@ -32,6 +32,7 @@ class ResponseNorm(Layer):
     offset: float = 1.0
 
     spelling = "LRN{size}"
+    fusible = True
     options: ClassVar = {"a": "sum_alpha", "b": "beta", "k": "offset"}
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
@@ -45,7 +46,8 @@ class ResponseNorm(Layer):
 class BatchNorm(Layer):
     """`BN`: batch normalisation, with a trainable gain and bias for each map.
 
-    Statistics cover the whole batch, on however many devices it lies, and leave out its padding.
+    Statistics cover the whole batch, on however many devices `fit` lays it, and leave out its
+    padding. Under your own `pmap`, give `nets.forward` its `axis_name`.
 
     Attributes:
         momentum: `m0.9`: the share of the running statistics that each step keeps.
@@ -54,6 +56,7 @@ class BatchNorm(Layer):
     momentum: float = 0.9
 
     spelling = "BN"
+    fusible = True
     options: ClassVar = {"m": "momentum"}
     name = "norm"
     epsilon: ClassVar[float] = 1e-5
@@ -71,25 +74,14 @@ class BatchNorm(Layer):
         bias = scope.parameter("bias", lambda: jnp.zeros(maps))
         centre, spread = mean.value, variance.value
         if scope.train:
-            centre, spread = _moments(x, scope.example_weights(x))
+            weights = scope.example_weights(x).ravel()
+            x, centre, spread = batch_norm.batch_moments(x, weights, axis_name=scope.axis_name)
             steps.value += 1
             # A plain average at first, so that short runs do not remember the starting values.
             share = jnp.maximum(1 - self.momentum, 1 / steps.value)
             mean.value += share * (centre - mean.value)
             variance.value += share * (spread - variance.value)
-        factor = gain * jax.lax.rsqrt(spread + self.epsilon)
-        factor, shift = (jnp.broadcast_to(v, x.shape) for v in (factor, bias - centre * factor))
-        return (x * factor + shift).astype(x.dtype)
+        return batch_norm.normalize(x, centre, spread, gain, bias, self.epsilon)
 
     def parameter_count(self, shape: Shape) -> int:
         return 2 * shape[-1]
-
-
-def _moments(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The mean and variance of each map, in one pass."""
-    axes = tuple(range(x.ndim - 1))
-    # XLA turns a division into this product on several devices but not on one, which rounds apart.
-    share = 1 / (weights.sum() * (math.prod(x.shape[:-1]) // weights.size))
-    x = x.astype(jnp.float32)
-    mean = (x * weights).sum(axes) * share
-    return mean, jnp.maximum((x * x * weights).sum(axes) * share - mean**2, 0)

@@ -32,9 +32,9 @@ class Pool(Layer):
         """The distance between windows."""
         return self.stride or self.window
 
-    def geometry(self, scope: "Scope") -> dict[str, Any]:
+    def geometry(self) -> dict[str, Any]:
         """The keyword arguments that every pooling operation takes."""
-        return {"window": self.window, "stride": self.step, "layout": scope.layout}
+        return {"window": self.window, "stride": self.step}
 
     def output_shape(self, shape: Shape) -> Shape:
         height, width, maps = require_maps(shape)
@@ -50,27 +50,30 @@ class MaxPool(Pool):
     """`MP2`: the largest value of each 2x2 window."""
 
     spelling = "MP{window}"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.max_pool(x, **self.geometry(scope))
+        return ops.max_pool(x, **self.geometry())
 
 
 class AveragePool(Pool):
     """`AP2`: the mean of each window."""
 
     spelling = "AP{window}"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.average_pool(x, **self.geometry(scope))
+        return ops.average_pool(x, **self.geometry())
 
 
 class WeightedPool(Pool):
     """`WP3s2`: each value weighted by its share of the window's sum."""
 
     spelling = "WP{window}"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.weighted_pool(x, **self.geometry(scope))
+        return ops.weighted_pool(x, **self.geometry())
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         if not input_nonnegative:
@@ -85,10 +88,11 @@ class StochasticPool(WeightedPool):
     """`SP3s2`: draws a value from each window in training, and weights them at test time."""
 
     spelling = "SP{window}"
+    fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         if scope.train or self.samples_at_test:
-            return ops.stochastic_pool(scope.key(), x, **self.geometry(scope))
+            return ops.stochastic_pool(scope.key(), x, **self.geometry())
         return super().__call__(x, scope)
 
 
@@ -96,6 +100,7 @@ class DrawnPool(StochasticPool):
     """`DP3s2`: stochastic pooling that draws at test time too."""
 
     spelling = "DP{window}"
+    fusible = True
     samples_at_test = True
 
 
@@ -125,7 +130,7 @@ class GlobalMaxPool(GlobalPool):
     spelling = "GMP"
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return x.max(scope.layout.spatial_axes)
+        return x.max((1, 2))
 
 
 class GlobalAveragePool(GlobalPool):
@@ -134,4 +139,4 @@ class GlobalAveragePool(GlobalPool):
     spelling = "GAP"
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return x.mean(scope.layout.spatial_axes)
+        return x.mean((1, 2))

@@ -25,7 +25,6 @@ from deepconv.nets.normalization import BatchNorm, ResponseNorm
 from deepconv.nets.pooling import GlobalMaxPool, GlobalPool, Pool
 from deepconv.nets.residual import Residual
 from deepconv.nets.weighted import Conv, Dense
-from deepconv.ops.machine import stored
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope
@@ -143,6 +142,7 @@ class SlidingDense(Layer):
     extent: tuple[int, int]
 
     name = Dense.name
+    fusible = True
     wants_activation = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
@@ -151,7 +151,7 @@ class SlidingDense(Layer):
         if self.extent == (1, 1):
             return scope.add_bias(ops.dense(x, kernel))
         kernel = kernel.reshape(*self.extent, -1, self.units)
-        return scope.add_bias(ops.convolve(x, kernel, layout=scope.layout))
+        return scope.add_bias(ops.convolve(x, kernel))
 
     def output_shape(self, shape: Shape) -> Shape:
         return (shape[0] - self.extent[0] + 1, shape[1] - self.extent[1] + 1, self.units)
@@ -167,7 +167,7 @@ class SlidingPool(Layer):
     may_be_zero = ("largest",)
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        for axis, size in zip(scope.layout.spatial_axes, self.extent, strict=True):
+        for axis, size in zip((1, 2), self.extent, strict=True):
             count = x.shape[axis] - size + 1
             cells = jnp.stack([jax.lax.slice_in_dim(x, i, i + count, 1, axis) for i in range(size)])
             x = cells.max(0) if self.largest else cells.mean(0)
@@ -177,8 +177,7 @@ class SlidingPool(Layer):
         return (shape[0] - self.extent[0] + 1, shape[1] - self.extent[1] + 1, shape[2])
 
 
-# The offsets lie beside the batch axis. In HWNC they come before it, so that long runs of values
-# move together; in NHWC after it, so that a batch that is split over devices stays in place.
+# The offsets come after the batch axis, so that a batch that is split over devices stays in place.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,10 +188,7 @@ class Fragment(Layer):
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         step, maps = self.step, x.shape[-1]
-        rows, columns = (x.shape[axis] // step for axis in scope.layout.spatial_axes)
-        if scope.layout is ops.Layout.HWNC:
-            x = stored(x[: rows * step, : columns * step]).reshape(rows, step, columns, -1)
-            return stored(x.swapaxes(1, 2)).reshape(rows, columns, -1, maps)
+        rows, columns = x.shape[1] // step, x.shape[2] // step
         x = x[:, : rows * step, : columns * step].reshape(-1, rows, step, columns, step, maps)
         return x.transpose(0, 2, 4, 1, 3, 5).reshape(-1, rows, columns, maps)
 
@@ -211,10 +207,7 @@ class Interleave(Layer):
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         step, maps = self.step, x.shape[-1]
-        rows, columns = (x.shape[axis] for axis in scope.layout.spatial_axes)
-        if scope.layout is ops.Layout.HWNC:
-            x = stored(x.reshape(rows, columns, step, -1).swapaxes(1, 2))
-            return x.reshape(rows * step, columns * step, -1, maps)
+        rows, columns = x.shape[1:3]
         x = x.reshape(-1, step, step, rows, columns, maps).transpose(0, 3, 1, 4, 2, 5)
         return x.reshape(-1, rows * step, columns * step, maps)
 

@@ -35,27 +35,24 @@ class Conv(Layer):
     sources: int | None = None
 
     spelling = "{maps}C{size}"
+    fusible = True
     options: ClassVar = {"s": "stride", "p": "padding", "g": "groups", "t": "sources"}
     may_be_zero = ("padding",)
     name = "conv"
     wants_activation = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return scope.add_bias(self.products(x, scope))
-
-    def products(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        """The convolution without its bias."""
         maps_in = x.shape[-1]
         shape = (self.size, self.size, maps_in // self.groups, self.maps)
-        return ops.convolve(
+        y = ops.convolve(
             x,
             scope.kernel(shape, fan_in=self.fan_in(maps_in)),
             stride=self.stride,
             padding=self.padding,
             groups=self.groups,
             table=self.table(maps_in),
-            layout=scope.layout,
         )
+        return scope.add_bias(y)
 
     def table(self, maps_in: int) -> np.ndarray | None:
         """Which input maps (rows) feed which output maps (columns); None if all do."""
@@ -95,6 +92,7 @@ class Dense(Layer):
     units: int
 
     spelling = "{units}N"
+    fusible = True
     name = "dense"
     wants_activation = True
 

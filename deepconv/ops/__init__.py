@@ -1,20 +1,26 @@
-"""Pure array functions: convolution, pooling, dropout, activations and normalisation."""
+"""The mathematics of a network, as pure functions of NHWC arrays."""
 
-from deepconv.ops.activations import relu, scaled_tanh
+from deepconv.backend.machine import (
+    compiler_options,
+    compute_dtype,
+    native_platform,
+    plain_definitions,
+    targeting,
+)
+from deepconv.backend.steps import pooled_size
+from deepconv.ops.activations import gelu, relu, scaled_tanh, sigmoid
 from deepconv.ops.convolution import convolve
+from deepconv.ops.dense import dense
 from deepconv.ops.dropconnect import dropconnect, dropconnect_inference
-from deepconv.ops.layout import Layout
+from deepconv.ops.dropout import dropout
 from deepconv.ops.local import locally_connected
-from deepconv.ops.machine import compiler_options, compute_dtype, native_platform, targeting
 from deepconv.ops.maxout import maxout
-from deepconv.ops.normalization import response_norm
 from deepconv.ops.pooling import average_pool, max_pool, stochastic_pool, weighted_pool
-from deepconv.ops.products import dense
-from deepconv.ops.random import dropout, uniform
-from deepconv.ops.windows import pooled_size
+from deepconv.ops.random import uniform
+from deepconv.ops.response_norm import response_norm
+from deepconv.ops.windows import window_cells
 
 __all__ = [
-    "Layout",
     "average_pool",
     "compiler_options",
     "compute_dtype",
@@ -23,16 +29,20 @@ __all__ = [
     "dropconnect",
     "dropconnect_inference",
     "dropout",
+    "gelu",
     "locally_connected",
     "max_pool",
     "maxout",
     "native_platform",
+    "plain_definitions",
     "pooled_size",
     "relu",
     "response_norm",
     "scaled_tanh",
+    "sigmoid",
     "stochastic_pool",
     "targeting",
     "uniform",
     "weighted_pool",
+    "window_cells",
 ]

@@ -1,35 +1,26 @@
 """Checks and conversions of arguments that several operations share."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from deepconv.ops.layout import Layout
+from deepconv.backend.fusion import Deferred
 
 
-def as_floats(x: jax.Array) -> jax.Array:
+def as_floats(x: Any) -> jax.Array:
     """`x` as a JAX array. Refuses integers, since results take its type."""
-    x = jnp.asarray(x)
+    x = x if isinstance(x, Deferred) else jnp.asarray(x)
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise TypeError(f"x must be floating point, not {x.dtype}; use x.astype('float32').")
     return x
 
 
-def as_maps(x: jax.Array, layout: Layout) -> jax.Array:
-    """`as_floats`, for a batch of maps."""
+def as_images(x: jax.Array) -> jax.Array:
+    """`as_floats`, for a batch of images."""
     if x.ndim != 4:
-        raise ValueError(f"x must have the four axes {layout.value}, not shape {x.shape}.")
+        raise ValueError(f"x must have the four axes NHWC, not shape {x.shape}.")
     return as_floats(x)
-
-
-def widened(x: jax.Array) -> jax.Array:
-    """`x` in float32, unless it is wider already."""
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
-
-
-def has_short_range(dtype: np.dtype) -> bool:
-    """Whether a type is like float16, in which the square of 300 overflows."""
-    return jnp.finfo(dtype).maxexp < jnp.finfo(jnp.float32).maxexp
 
 
 def require_rate(rate: float) -> None:

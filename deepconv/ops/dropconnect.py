@@ -4,24 +4,24 @@ One 32-bit word holds a weight's mask for a group of 32 examples. Words are a ha
 their position, so each pass makes those it needs, a block at a time, and none is kept for the next.
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from deepconv.backend import steps
+from deepconv.backend.fusion import apply
+from deepconv.ops import random
 from deepconv.ops.activations import relu
-from deepconv.ops.checks import as_floats, has_short_range, require_rate, widened
-from deepconv.ops.machine import native_platform, stored
-from deepconv.ops.products import dense
-from deepconv.ops.random import hashed, uniform
+from deepconv.ops.checks import as_floats, require_rate
+from deepconv.ops.dense import dense
 
-_GROUP = 32
+_GROUP = steps.MaskedProduct.group
 _RATE_DIGITS = 16
-_ROWS_ON_A_CPU = 32
-_WORDS_ON_AN_ACCELERATOR = 2**22
 
 
 def dropconnect(
@@ -53,10 +53,10 @@ def dropconnect(
     rows = x.reshape(-1, len(kernel)).astype(jnp.float32)
     groups = jnp.pad(rows, [(0, -len(rows) % _GROUP), (0, 0)]).reshape(-1, _GROUP, len(kernel))
     kernel_key, bias_key = jax.random.split(key)
-    kept = max(1, round((1 - rate) * 2**_RATE_DIGITS))
-    y = _masked_product(kept, jax.random.key_data(kernel_key), groups, kernel.astype(jnp.float32))
+    product = _MaskedProduct(max(1, round((1 - rate) * 2**_RATE_DIGITS)))
+    y = apply(product, groups, kernel.astype(jnp.float32), product.seeds(kernel_key, len(groups)))
     y = y.reshape(-1, len(bias))[: len(rows)]
-    y += jnp.where(uniform(bias_key, y.shape) >= rate, bias[None], 0)
+    y += jnp.where(random.uniform(bias_key, y.shape) >= rate, bias[None], 0)
     return y.reshape(*x.shape[:-1], len(bias)).astype(x.dtype)
 
 
@@ -87,10 +87,9 @@ def dropconnect_inference(
         0.3989
     """
     x, kernel, bias = _checked(x, kernel, bias, rate)
-    if has_short_range(x.dtype):
-        y = dropconnect_inference(
-            widened(x), widened(kernel), widened(bias), rate=rate, activation=activation
-        )
+    if x.dtype == jnp.float16:  # in which the square of 300 overflows
+        wide = map(steps.widened, (x, kernel, bias))
+        y = dropconnect_inference(*wide, rate=rate, activation=activation)
         return y.astype(x.dtype)
 
     def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
@@ -126,83 +125,42 @@ def _checked(
     return as_floats(x), jnp.asarray(kernel), jnp.asarray(bias)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _masked_product(kept: int, key: jax.Array, x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """For `x` of (groups, 32, inputs). Of every 2**16 weights, `kept` are kept on average."""
-    return _contract(kept, key, x, kernel, (kernel.shape[1], 1))
+@dataclasses.dataclass(frozen=True)
+class _MaskedProduct(steps.MaskedProduct):
+    """Of every 2**16 weights, `kept` are kept on average."""
 
+    kept: int
 
-def _forward(kept: int, *operands: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return _masked_product(kept, *operands), operands
+    @property
+    def digits(self) -> range:
+        return range((self.kept & -self.kept).bit_length() - 1, _RATE_DIGITS)
 
+    def seeds(self, key: jax.Array, groups: int) -> jax.Array:
+        """For each group, the first counter and a salt for each digit."""
+        streams = np.add.outer(_RATE_DIGITS * np.arange(groups), np.array(self.digits, int))
+        counter, salts = random.seeds(key, stream=streams.astype(np.uint32))
+        return jnp.hstack([jnp.broadcast_to(counter, (groups, 1)), salts])
 
-def _backward(
-    kept: int, operands: tuple[jax.Array, ...], g: jax.Array
-) -> tuple[None, jax.Array, jax.Array]:
-    key, x, kernel = operands
-    inputs, outputs = kernel.shape
-    position = _count((inputs, outputs), 0) * np.uint32(outputs) + _count((inputs, outputs), 1)
+    def words(self, position: jax.Array, seeds: Sequence[jax.Array]) -> jax.Array:
+        """Each bit is 1 with probability `kept` / 2**16.
 
-    def add_group(total: jax.Array, group: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        number, x, g = map(stored, group)
-        words = stored(_words(kept, key, position, number))
-        for bit in range(_GROUP):
-            product = x[bit][:, None] * g[bit][None]
-            total = jnp.where(words & np.uint32(1 << bit) != 0, total + product, total)
-        return total, None
+        From the last binary digit to the first, OR with fair bits takes a probability p to
+        (1 + p) / 2 and AND to p / 2. So a half costs one hash, a quarter two, and no share over 16.
+        """
+        counter = position + seeds[0]
+        words = jnp.full_like(counter, np.uint32(0 if self.digits else 0xFFFFFFFF))
+        for digit, salt in zip(self.digits, seeds[1:], strict=True):
+            fair = random.bits_at(counter, salt)
+            words = words | fair if self.kept >> digit & 1 else words & fair
+        return words
 
-    to_kernel, _ = lax.scan(add_group, jnp.zeros_like(kernel), (_count((len(x),), 0), x, g))
-    return None, _contract(kept, key, g, stored(kernel.T), (1, outputs)), to_kernel
+    def __call__(self, x: jax.Array, /, *parameters: jax.Array) -> jax.Array:
+        kernel, seeds = parameters
 
+        @jax.checkpoint
+        def group(pair: tuple[jax.Array, jax.Array]) -> jax.Array:
+            words = self.words(random.positions(kernel.shape), list(pair[1]))
+            masks = words[None] >> jnp.arange(_GROUP, dtype=jnp.uint32)[:, None, None] & 1
+            return jnp.einsum("bi,bio->bo", pair[0], jnp.where(masks == 1, kernel[None], 0))
 
-_masked_product.defvjp(_forward, _backward)
-
-
-def _contract(
-    kept: int, key: jax.Array, x: jax.Array, matrix: jax.Array, strides: tuple[int, int]
-) -> jax.Array:
-    """`x @ (mask * matrix)`. `strides` give each entry of `matrix` its position in the kernel."""
-    groups, (inner, columns) = len(x), matrix.shape
-    on_cpu = native_platform() == "cpu"
-    most = _ROWS_ON_A_CPU if on_cpu else _WORDS_ON_AN_ACCELERATOR // max(1, groups * columns)
-    blocks = -(-inner // max(1, most))
-    rows = -(-inner // blocks)
-    spare = blocks * rows - inner
-    x = jnp.pad(x, [(0, 0), (0, 0), (0, spare)]).reshape(groups, _GROUP, blocks, rows)
-    matrix = jnp.pad(matrix, [(0, spare), (0, 0)]).reshape(blocks, rows, columns)
-    shape = (groups, rows, columns)
-    bits = np.uint32(1) << _count((1, _GROUP, 1), 1)
-
-    def add_block(total: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        number, x, matrix = map(stored, block)
-        row = _count(shape, 1) + number * np.uint32(rows)
-        position = row * np.uint32(strides[0]) + _count(shape, 2) * np.uint32(strides[1])
-        # The barrier keeps XLA from hashing again for each of a word's 32 bits.
-        words = lax.optimization_barrier(_words(kept, key, position, _count(shape, 0)))
-        if not on_cpu:
-            weights = jnp.where(words[:, None] & bits[..., None] != 0, matrix[None, None], 0)
-            return total + (x[..., None] * weights).sum(2), None
-        for at in range(rows):  # one elementwise loop; a CPU's reductions are not vectorised
-            product = x[:, :, at, None] * matrix[None, None, at]
-            total = jnp.where(words[:, None, at] & bits != 0, total + product, total)
-        return total, None
-
-    start = jnp.zeros((groups, _GROUP, columns), jnp.float32)
-    return lax.scan(add_block, start, (_count((blocks,), 0), jnp.moveaxis(x, 2, 0), matrix))[0]
-
-
-def _words(kept: int, key: jax.Array, position: jax.Array, group: jax.Array) -> jax.Array:
-    """Words whose bits are each 1 with probability `kept` / 2**16.
-
-    From the last binary digit to the first, OR with fair bits takes a probability p to (1 + p) / 2
-    and AND to p / 2. So a half costs one hash, a quarter two, and no share more than 16.
-    """
-    words = jnp.full(position.shape, np.uint32(0xFFFFFFFF if kept >> _RATE_DIGITS else 0))
-    for digit in range((kept & -kept).bit_length() - 1, _RATE_DIGITS):
-        fair = hashed(key, position, group * np.uint32(_RATE_DIGITS) + np.uint32(digit))
-        words = words | fair if kept >> digit & 1 else words & fair
-    return words
-
-
-def _count(shape: tuple[int, ...], axis: int) -> jax.Array:
-    return lax.broadcasted_iota(jnp.uint32, shape, axis)
+        return lax.map(group, (x, seeds))

@@ -1,13 +1,14 @@
 """Maxout units."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from deepconv.backend import steps
+from deepconv.backend.fusion import apply
 from deepconv.ops.checks import as_floats, require_at_least
-from deepconv.ops.machine import stored
 
 
 def maxout(x: jax.Array, *, pieces: int) -> jax.Array:
@@ -27,21 +28,15 @@ def maxout(x: jax.Array, *, pieces: int) -> jax.Array:
     require_at_least(1, pieces=pieces)
     if x.shape[-1] % pieces:
         raise ValueError(f"pieces must divide the last axis of x, but got {pieces} and {x.shape}.")
+    return apply(_Maxout(int(pieces)), x)
 
-    def largest(x: jax.Array) -> jax.Array:
-        return functools.reduce(jnp.maximum, jnp.split(x, pieces, -1))
 
-    def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        y = largest(x)
-        place = jnp.zeros(y.shape, np.min_scalar_type(pieces))
-        for number, piece in reversed(list(enumerate(jnp.split(x, pieces, -1)))):
-            place = jnp.where(piece == y, number, place)
-        return stored(y), stored(place)
+class _Maxout(steps.ChannelChoice):
+    increasing = True
 
-    def backward(place: jax.Array, g: jax.Array) -> tuple[jax.Array]:
-        parts = [stored(jnp.where(place == number, g, 0)) for number in range(pieces)]
-        return (stored(jnp.concatenate(parts, -1)),)
+    def function(self, pieces: Sequence[jax.Array]) -> jax.Array:
+        largest = functools.reduce(jnp.maximum, jax.lax.stop_gradient(pieces))
+        return steps.first_hit([piece == largest for piece in pieces], pieces, largest)
 
-    function = jax.custom_vjp(largest)
-    function.defvjp(forward, backward)
-    return function(x)
+    def __call__(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
+        return self.function(jnp.split(x, self.pieces, -1))

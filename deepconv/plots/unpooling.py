@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from deepconv import image, nets, ops
+from deepconv import image, nets
 from deepconv.model import Model, Predictor
 from deepconv.plots import tiles
 from deepconv.plots.sheets import sheet
@@ -49,7 +49,7 @@ def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.
     x = model.views(image.preprocess(model.preprocess, image.to_float(raw, model.peak)))[0]
     x = jnp.repeat(x, (len(pools) + 1) * draws, 0)
     row = (np.arange(len(x)) // draws).reshape(-1, 1, 1, 1)
-    scope = Scope(False, ops.Layout.NHWC, nets.Init(), None)
+    scope = Scope(False, nets.Init(), None)
     counts: collections.Counter[str] = collections.Counter()
     way_down: list[Callable[[jax.Array], tuple[jax.Array]]] = []
     for at, layer in enumerate(steps[: pools[-1] + 1]):

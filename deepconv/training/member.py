@@ -76,7 +76,7 @@ def _code_hash(recipe: Recipe, data: Dataset) -> str:
     images = jax.ShapeDtypeStruct((2, *shape), np.float32)
     variables = weights.variable_shapes(recipe.net, shape)
     with _constants_embedded():
-        with ops.targeting("cpu"):  # the same hash on every machine
+        with ops.plain_definitions():  # the same hash on every machine
             traced = jax.jit(compute).trace(jax.random.key(0), images, variables)
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-
-from deepconv import ops
-from deepconv.ops import Layout, cost, spectral
-from deepconv.ops.convolution import reference
 from deepconv.ops.geometry import Geometry
 from deepconv.ops.patches import Patches
 from deepconv.ops.reductions import InPieces, Tiled, Unstrided
 from deepconv.ops.spectral import Spectral
+
+from deepconv import ops
+from deepconv.ops import Layout, cost, spectral
+from deepconv.ops.convolution import reference
 
 FLOAT32, BFLOAT16 = jnp.dtype("float32"), jnp.dtype("bfloat16")
 JOINT, SEPARABLE = Spectral(separable=False), Spectral(separable=True)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from deepconv.ops.pieces import map_pieces
 
 from deepconv import ops
-from deepconv.ops.pieces import map_pieces
 
 KEY = jax.random.key(0)
 

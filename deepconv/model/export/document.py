@@ -35,7 +35,7 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
         first, *others = (run(variables, images, None, np.float32) for run, variables in functions)
         return sum(others, first) / len(members) if others else first
 
-    with ops.targeting("gpu"):  # where a convolution is one primitive
+    with ops.plain_definitions():
         program = jax.make_jaxpr(tiling.probabilities if tiling else probabilities)(raw)
     graph = Graph(Tensor("tiles" if tiling else "images", (0, 1, 2, 3)), batch)
     if tiling:

@@ -1,17 +1,21 @@
 """What the operations need to know about the machine that they will run on."""
 
 import contextlib
+import functools
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import layout
 
-# A JAX context is part of jit's cache key, so a function traced for one platform is not reused
-# for another.
+from deepconv.backend.cpu import processor
+
+# A JAX context is part of jit's cache key, so a function traced in one is not reused in another.
 _target = jax.make_user_context(default_value=None)
+_plain = jax.make_user_context(default_value=False)
+_mesh = jax.make_user_context(default_value=None)
 
 
 def native_platform() -> str:
@@ -34,6 +38,36 @@ def targeting(platform: str) -> Iterator[None]:
         yield
 
 
+def plain_definitions() -> contextlib.AbstractContextManager[Any]:
+    """A context in which every operation runs as it is defined, with no kernel and no fusion."""
+    return _plain(True)
+
+
+def has_fast_paths() -> bool:
+    """Whether operations may do anything but run their definitions."""
+    return not _plain.value and (native_platform() != "cpu" or _has_kernels())
+
+
+@functools.cache
+def _has_kernels() -> bool:
+    if reason := processor.obstacle():
+        logging.getLogger("deepconv").warning(
+            "warning: deepconv's CPU kernels are off, since %s. The plain definitions give the same"
+            " results, several times more slowly.",
+            reason,
+        )
+    return reason is None
+
+
+def splitting_batches(mesh: jax.sharding.Mesh | None) -> contextlib.AbstractContextManager[Any]:
+    """A context in which each device of `mesh` runs the CPU's kernels on its share of a batch."""
+    return _mesh(mesh)
+
+
+def batch_mesh() -> jax.sharding.Mesh | None:
+    return _mesh.value
+
+
 def compute_dtype(precision: str = "auto") -> np.dtype:
     """The type in which a network takes its products.
 
@@ -49,10 +83,10 @@ def compute_dtype(precision: str = "auto") -> np.dtype:
 
 def _multiplies_bfloat16() -> bool:
     if native_platform() == "cpu":
-        from numpy._core._multiarray_umath import __cpu_features__
-
-        return __cpu_features__.get("AVX512BF16", False)  # every processor with AMX has it too
-    return float(getattr(jax.devices()[0], "compute_capability", 8)) >= 8
+        return _has_kernels() and processor.host().multiplies_bfloat16
+    # NVIDIA's capabilities are numbers such as "7.0", and AMD's are names such as "gfx942".
+    capability = str(getattr(jax.devices()[0], "compute_capability", "8.0"))
+    return not capability[:1].isdigit() or float(capability) >= 8
 
 
 def compiler_options() -> dict[str, Any]:
@@ -64,22 +98,4 @@ def compiler_options() -> dict[str, Any]:
             "xla_gpu_graph_min_graph_size": 1,
             "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
         }
-    if native_platform() != "cpu":
-        return {}
-    return {
-        "xla_cpu_prefer_vector_width": 512,
-        # Some versions of XLA drop barriers before they fuse loops, which undoes `stored`.
-        "xla_disable_hlo_passes": "cse_barrier_expander",
-    }
-
-
-def stored(x: jax.Array) -> jax.Array:
-    """`x`, which a CPU writes to memory in this shape instead of fusing it into its readers.
-
-    XLA's fused CPU loops are scalar when they reshape or read across rows, and it repeats a fused
-    producer in each reader.
-    """
-    if native_platform() != "cpu":
-        return x
-    row_major = layout.Layout(tuple(range(x.ndim)))
-    return jax.lax.optimization_barrier(layout.with_layout_constraint(jnp.asarray(x), row_major))
+    return {"xla_cpu_prefer_vector_width": 512} if native_platform() == "cpu" else {}

@@ -1,0 +1,122 @@
+"""Depthwise convolution, in which each lane of a vector has a filter of its own."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from deepconv.backend.cpu.core import Core, Loop, Plane, add_up
+from deepconv.backend.cpu.runtime import Team
+from deepconv.backend.cpu.shapes import Axis, Problem, Schedule, row_pitch
+from deepconv.backend.cpu.staging import Stage
+from deepconv.backend.cpu.tracing import Index, Test, Variable, loop, select
+from deepconv.backend.cpu.vectors import Pointer, Vector, fill, full, remaining
+
+
+def applies(problem: Problem) -> bool:
+    return 1 < problem.step.groups == problem.input[3] == problem.kernel[3]
+
+
+class Depthwise(Core):
+    """Traces one band at a time, a few neighbouring outputs in registers."""
+
+    def __init__(
+        self, team: Team, problem: Problem, schedule: Schedule, to_input: bool, to_kernel: bool
+    ) -> None:
+        self._team, self._parts = team, schedule.parts
+        self._to_input, self._to_kernel = to_input, to_kernel
+        self._problem, self._lanes = problem, problem.processor.lanes
+        _, _, width, self._channels = problem.output
+        rows, blocks = schedule.bands.rows, -(-width // (problem.processor.registers // 4))
+        self._block = -(-width // blocks)
+        sides, pitch = (rows, blocks * self._block), row_pitch(self._channels, self._lanes)
+        down, across = (
+            Axis(1, 1, taps).extent(side, problem.step)
+            for taps, side in zip(problem.kernel[:2], sides, strict=True)
+        )
+        self.stage = Stage(team.private, problem, schedule.bands, (down, across), pitch)
+        self._plane = Plane(team.private.take(*sides, pitch), *sides, pitch)
+        self._taps = problem.kernel[0] * problem.kernel[1]
+        self._sums = team.shared.take(schedule.parts * to_kernel, self._taps, pitch)
+
+    def plane(self, slot: Index) -> Plane:
+        return self._plane
+
+    def multiply_gradient(
+        self, each: Loop, kernel: Pointer, bands: Index, part: Index, add: Test
+    ) -> None:
+        if self._to_kernel:
+            size = self._taps * self._plane.pitch
+            fill(self._sums + part * size, select(add, 0, size))
+            self._add_to_sums(self._sums + part * size, self._plane.pitch)
+        if self._to_input:
+            self._spread(kernel)
+
+    def finish(self, result: Pointer) -> None:
+        pitch, channels = self._plane.pitch, self._channels
+        for tap in self._team.share(self._taps):
+            rows = self._sums + tap * pitch
+            add_up(result + tap * channels, rows, channels, self._parts, self._taps * pitch)
+
+    def multiply(self, each: Loop, kernel: Pointer, bands: Index) -> None:
+        for at, corner, outputs in self._blocks():
+            sums = [Variable(full(0)) for _ in outputs]
+            for i, line in self._lines(corner):
+                for j, reads in enumerate(self._reads()):
+                    weight = self._weight(kernel, i, j, at)
+                    for total, read in zip(sums, reads, strict=True):
+                        total.value = total.value.plus_product(line[read], weight)
+            for total, output in zip(sums, outputs, strict=True):
+                output.store(total.value)
+
+    def _add_to_sums(self, sums: Pointer, pitch: int) -> None:
+        """Adds the kernel's gradient to `sums`, which has a row for each tap."""
+        for at, corner, outputs in self._blocks():
+            gradients = [output.load() for output in outputs]
+            for i, line in self._lines(corner):
+                for j, reads in enumerate(self._reads()):
+                    place = sums + ((i * self._problem.kernel[1] + j) * pitch + at)
+                    total = place.load()
+                    for gradient, read in zip(gradients, reads, strict=True):
+                        total = total.plus_product(line[read], gradient)
+                    place.store(total)
+
+    def _spread(self, kernel: Pointer) -> None:
+        """Leaves the input's gradient in the stage."""
+        self.stage.clear()
+        for at, corner, outputs in self._blocks():
+            gradients = [output.load() for output in outputs]
+            for i, line in self._lines(corner):
+                terms = collections.defaultdict(list)
+                for j, reads in enumerate(self._reads()):
+                    weight = self._weight(kernel, i, j, at)
+                    for gradient, read in zip(gradients, reads, strict=True):
+                        terms[read].append((gradient, weight))
+                for read, pairs in terms.items():
+                    total = line[read]
+                    for pair in pairs:
+                        total = total.plus_product(*pair)
+                    line[read] = total
+
+    def _blocks(self) -> Iterator[tuple[Any, Pointer, list[Pointer]]]:
+        """A loop over a first channel, the first input pixel, and some outputs in a row."""
+        plane, stage, stride = self._plane, self.stage, self._problem.step.stride
+        for at in loop(self._channels, self._lanes):
+            for row in loop(plane.rows):
+                for left in loop(plane.columns, self._block):
+                    first = plane.row(row) + (left * plane.pitch + at)
+                    corner = stage.values + ((row * stage.line + left * stage.pitch) * stride + at)
+                    yield at, corner, [first + n * plane.pitch for n in range(self._block)]
+
+    def _lines(self, corner: Pointer) -> Iterator[tuple[Any, Pointer]]:
+        for i in loop(self._problem.kernel[0]):
+            yield i, corner + i * (self._problem.step.dilation * self.stage.line)
+
+    def _reads(self) -> list[list[int]]:
+        """For each tap in a row, where each output of a block reads."""
+        step, taps = self._problem.step, range(self._problem.kernel[1])
+        starts = [n * step.stride for n in range(self._block)]
+        return [[(start + j * step.dilation) * self.stage.pitch for start in starts] for j in taps]
+
+    def _weight(self, kernel: Pointer, i: Index, j: int, at: Index) -> Vector:
+        tap = (i * self._problem.kernel[1] + j) * self._channels
+        return (kernel + (tap + at)).load(remaining(self._channels, at))

@@ -1,0 +1,201 @@
+"""Matrix products with either operand transposed, which dense layers and their gradients need."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from deepconv.backend.cpu import compiler
+from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu.products import Columns, Multiplier, paired
+from deepconv.backend.cpu.runtime import Team
+from deepconv.backend.cpu.shapes import row_pitch
+from deepconv.backend.cpu.tracing import least, loop, select, subroutine, when
+from deepconv.backend.cpu.vectors import (
+    BYTES,
+    CACHE_LINE,
+    Pointer,
+    Vector,
+    round_up,
+    shuffle,
+    to_bfloat16,
+    transposed,
+)
+from deepconv.backend.lowering import Arrays
+from deepconv.backend.sequence import Steps
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 256, 512, 128
+_ENOUGH_TASKS = 4
+_SMALLEST_TASK = 2**20
+"""In multiplications. A smaller one is over before another thread wakes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Matmul(Steps):
+    """One `Product`, for weights that change between calls."""
+
+    processor: Processor
+
+    def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
+        return [self._multiply(*arguments, self.results()[0], "ik,kj")]
+
+    def backward(
+        self, wanted: Sequence[bool], arguments: Arrays, kept: Arrays, gradients: Arrays
+    ) -> Arrays:
+        (x, kernel), (g,) = arguments, gradients
+        products = (g, kernel, self.arguments[0], "ik,jk"), (x, g, self.arguments[1], "ki,kj")
+        return [self._multiply(*each) for each, w in zip(products, wanted, strict=True) if w]
+
+    def _multiply(self, a: jax.Array, b: jax.Array, result: Any, axes: str) -> jax.Array:
+        stack = math.prod(self.arguments[1].shape[:-2])
+        rows, columns = result.size // stack // result.shape[-1], result.shape[-1]
+        pairs = self.arguments[0].dtype == jnp.bfloat16 and self.processor.multiplies_bfloat16
+        shape = stack, rows, columns, a.size // stack // rows
+        kernel = _Kernel(*shape, axes[0] == "k", axes[-1] == "k", 1 + pairs, self.processor)
+        return compiler.launch(kernel, [result], a, b)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Kernel:
+    """A task copies parts of both operands into the cache as words, and multiplies them there."""
+
+    stack: int
+    rows: int
+    columns: int
+    depth: int
+    transpose_a: bool
+    transpose_b: bool
+    per_word: int
+    processor: Processor
+
+    def __call__(self, team: Team, a: Pointer, b: Pointer, c: Pointer) -> None:
+        lanes, (tall, wide) = self.processor.lanes, self._task_shape()
+        blocks, tasks = (
+            Columns(wide, self.processor),
+            (-(-self.rows // tall), -(-self.columns // wide)),
+        )
+        height, pitch = blocks.height(tall), row_pitch(wide, lanes)
+        words = _even(-(-self.depth // self.per_word), _MOST_WORDS, lanes)
+        room = round_up(tall, height)
+        a_pitch = row_pitch(room if self.transpose_a else words, lanes)
+        left = team.private.take(words if self.transpose_a else room, a_pitch)
+        right, sums = team.private.take(words, blocks.padded), team.private.take(room, pitch)
+        for task in team.share(self.stack * math.prod(tasks)):
+            number, top = task // math.prod(tasks), task // tasks[1] % tasks[0] * tall
+            first = task % tasks[1] * wide
+            rows, columns = least(tall, self.rows - top), least(wide, self.columns - first)
+            own_a, own_b = (
+                a + number * (self.rows * self.depth),
+                b + number * (self.depth * self.columns),
+            )
+            for start in loop(self.depth, words * self.per_word):
+                depth = least(words * self.per_word, self.depth - start)
+                used = (depth + (self.per_word - 1)) // self.per_word
+                if self.transpose_a:
+                    self._copy_across(
+                        left, a_pitch, own_a + (start * self.rows + top), self.rows, depth, rows
+                    )
+                else:
+                    self._copy_along(left, a_pitch, own_a + (top * self.depth + start), rows, depth)
+                for at, width in blocks.each():
+                    for _ in when(at < columns):
+                        panel, some = right + at * words, least(width, columns - at)
+                        if self.transpose_b:
+                            self._copy_turned(
+                                panel,
+                                width,
+                                own_b + ((first + at) * self.depth + start),
+                                some,
+                                depth,
+                            )
+                        else:
+                            self._copy_across(
+                                panel,
+                                width,
+                                own_b + (start * self.columns + first + at),
+                                self.columns,
+                                depth,
+                                some,
+                            )
+                        strides = (1, a_pitch) if self.transpose_a else (a_pitch, 1)
+                        multiplier = Multiplier(
+                            height, width, pitch, *strides, width, self.per_word > 1
+                        )
+                        multiplier(sums + at, left, panel, rows, used, add=start > 0, ahead=panel)
+            for row in loop(rows):
+                out = c + ((number * self.rows + top + row) * self.columns + first)
+                for at in loop(columns, lanes):
+                    (out + at).store(sums[row * pitch + at], columns - at)
+
+    def _task_shape(self) -> tuple[int, int]:
+        lanes = self.processor.lanes
+        tall, wide = _even(self.rows, _MOST_ROWS, 1), _even(self.columns, _MOST_COLUMNS, lanes)
+        while (
+            self.stack * -(-self.rows // tall) * -(-self.columns // wide) < _ENOUGH_TASKS
+            and tall * wide * self.depth > 2 * _SMALLEST_TASK
+            and max(tall, wide) > 2 * lanes
+        ):
+            tall, wide = (
+                (tall, round_up(wide // 2, lanes)) if wide > tall else (-(-tall // 2), wide)
+            )
+        return tall, wide
+
+    def _words(self, source: Pointer, count: Any) -> Vector:
+        """A vector of words from at most `count` neighbouring values."""
+        lanes = self.processor.lanes
+        if self.per_word == 1:
+            return source.load(count)
+        low, high = (to_bfloat16((source + at).load_raw(count - at)) for at in (0, lanes))
+        return shuffle(low, high, range(2 * lanes)).convert("bitcast", "float")
+
+    def _copy_along(self, to: Pointer, pitch: int, source: Pointer, rows: Any, depth: Any) -> None:
+        """(rows, depth) to (rows, words)."""
+        for row in loop(rows):
+            for at in loop(depth, self.processor.lanes * self.per_word):
+                words = self._words(source + (row * self.depth + at), depth - at)
+                to[row * pitch + at // self.per_word] = words
+
+    def _copy_across(
+        self, to: Pointer, pitch: int, source: Pointer, source_pitch: int, depth: Any, count: Any
+    ) -> None:
+        """(depth, count) to (words, count)."""
+        for k in loop(depth, self.per_word):
+            for at in loop(count, self.processor.lanes):
+                here = source + (k * source_pitch + at)
+                (here + count).prefetch()  # the next block's
+                if self.per_word == 1:
+                    words = here.load(count - at)
+                else:
+                    (here + source_pitch + count).prefetch()
+                    below = (here + source_pitch).load_raw(select(k + 1 < depth, count - at, 0))
+                    words = paired(here.load_raw(count - at), below)
+                to[k // self.per_word * pitch + at] = words
+
+    def _copy_turned(
+        self, to: Pointer, pitch: int, source: Pointer, count: Any, depth: Any
+    ) -> None:
+        """(count, depth) to (words, count)."""
+        lanes = self.processor.lanes
+        step = lanes * self.per_word
+
+        def square(to: Pointer, source: Pointer, count: Any, depth: Any) -> None:
+            for row in loop(lanes):
+                here = source + row * self.depth
+                for line in range(0, step, CACHE_LINE // BYTES[source.dtype]):
+                    (here + (lanes * self.depth + line)).prefetch()
+                to[row * pitch] = self._words(here, select(row < count, depth, 0))
+            for row, words in enumerate(transposed([to[row * pitch] for row in range(lanes)])):
+                to[row * pitch] = words
+
+        for at in loop(count, lanes):
+            for k in loop(depth, step):
+                places = to + (k // self.per_word * pitch + at), source + (at * self.depth + k)
+                subroutine(("turn", pitch), square, *places, count - at, depth - k)
+
+
+def _even(total: int, most: int, multiple: int) -> int:
+    """About the least size that cuts `total` into as few parts as `most` does."""
+    return round_up(-(-total // -(-total // most)), multiple)

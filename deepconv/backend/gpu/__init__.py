@@ -1,0 +1,1 @@
+"""What an accelerator runs in place of the plain definitions."""

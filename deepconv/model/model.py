@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from deepconv import image, nets, ops, tasks
+from deepconv import image, nets, tasks
+from deepconv.model.inference import Inference, Prepared, Request
 from deepconv.model.predictor import Predictor
 
 
@@ -67,48 +67,27 @@ class Model(Predictor):
             raise ValueError(f"draws must be 1, or more for stochastic pooling; got {draws}")
         return dataclasses.replace(self, net=self.net.with_pooling(kind), draws=draws)
 
-    def probabilities(
-        self, shape: nets.Shape, key: jax.Array | None, dtype: Any, *, compiled: bool
-    ) -> Callable[[Any, np.int32, np.int32], jax.Array]:
-        """What `predict` calls with a stack of batches, the first one's number, and how many count.
-
-        Args:
-            shape: Of the stack.
-            key: Each batch folds its number into it.
-            dtype: The type of the activations.
-            compiled: Whether to compile now, so that any thread can make the call.
-        """
-        samples = isinstance(self.net, nets.Network) and self.net.samples_at_test
-        if samples and key is None:
-            raise ValueError(f"{self.net} samples at test time; pass key=jax.random.key(0)")
-        call = _over_batches(self.inference, dtype)
-        fixed = self.variables_on_device(dtype), key if samples else None
-        if compiled:
-            number = jax.ShapeDtypeStruct((), jnp.int32)
-            stack = jax.ShapeDtypeStruct(shape, self.pixel_type)
-            call = call.lower(*fixed, stack, number, number).compile()
-        return functools.partial(call, *fixed)
-
     @functools.cached_property
-    def inference(self) -> Callable[..., jax.Array]:
+    def inference(self) -> Inference:
         """One batch's probabilities, as a pure function of (variables, images, key, dtype)."""
-        return _inference(_Held(self.net), self.preprocess, self.views, self.peak, self.draws)
-
-    def variables_on_device(self, dtype: Any) -> nets.Variables:
-        """`variables` for a pass in `dtype`, with convolutions' kernels rounded once for all."""
-        if dtype not in self._on_device:
-            variables = dict(self.variables)
-            # Dense kernels stay as they are, since a CPU multiplies a few rows in float32.
-            if isinstance(self.net, nets.Network):
-                variables["params"] = jax.tree.map(
-                    lambda leaf: leaf.astype(dtype) if leaf.ndim > 2 else leaf, variables["params"]
-                )
-            self._on_device[dtype] = jax.device_put(variables)
-        return self._on_device[dtype]
+        return Inference(self.net, self.preprocess, self.views, self.peak, self.draws)
 
     @functools.cached_property
-    def _on_device(self) -> dict[Any, nets.Variables]:
-        return {}
+    def samples_at_test(self) -> bool:
+        """Whether `predict` draws random numbers, and so needs a key."""
+        return isinstance(self.net, nets.Network) and self.net.samples_at_test
+
+    def compiled(
+        self, stack: nets.Shape, key: jax.Array | None, dtype: Any, inference: Inference | None = None
+    ) -> Callable[..., jax.Array]:
+        """See `Prepared.call`. Another `inference` must read the same variables."""
+        key_type = None if key is None else key.dtype
+        request = Request(inference or self.inference, stack, self.pixel_type, key_type, dtype)
+        return self._prepared.call(request, self.variables)
+
+    @functools.cached_property
+    def _prepared(self) -> Prepared:
+        return Prepared()
 
     def __repr__(self) -> str:
         name = self.net if isinstance(self.net, nets.Network) else type(self.net).__name__
@@ -130,53 +109,3 @@ def net_input_shape(
     """The shape that `preprocess` and `views` make of one raw image."""
     raw = jax.ShapeDtypeStruct((1, *raw_shape), jnp.float32)
     return jax.eval_shape(lambda images: views(image.preprocess(preprocess, images)), raw).shape[2:]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Held:
-    """A net as a cache's key. A module that holds a list has no hash of its own."""
-
-    net: nets.Net = dataclasses.field(hash=False)
-
-
-@functools.lru_cache(maxsize=64)
-def _inference(
-    held: _Held, preprocess: tuple[image.Step, ...], views: image.Views, peak: int, draws: int
-) -> Callable[..., jax.Array]:
-    """The function from raw images to probabilities, shared by models of one design."""
-
-    def probabilities(
-        variables: nets.Variables, raw: jax.Array, key: jax.Array | None, dtype: Any
-    ) -> jax.Array:
-        seen = views(image.preprocess(preprocess, image.to_float(raw, peak)))
-
-        def one_pass(number: jax.Array | int) -> jax.Array:
-            draw = None if key is None else jax.random.fold_in(key, number)
-            view = seen[number % len(seen)]
-            scores, _ = nets.forward(held.net, variables, view, train=False, key=draw, dtype=dtype)
-            return jax.nn.softmax(scores)
-
-        passes = len(seen) * draws
-        return one_pass(0) if passes == 1 else jax.lax.map(one_pass, jnp.arange(passes)).mean(0)
-
-    return probabilities
-
-
-@functools.lru_cache(maxsize=64)
-def _over_batches(inference: Callable[..., jax.Array], dtype: Any) -> Any:
-    def predict(
-        variables: nets.Variables, key: jax.Array | None, batches: jax.Array, first: int, used: int
-    ) -> jax.Array:
-        @jax.jit  # so that finding the result's shape does not trace the net again
-        def one(number: jax.Array) -> jax.Array:
-            draw = None if key is None else jax.random.fold_in(key, first + number)
-            return inference(variables, batches[number], draw, dtype)
-
-        zero = jnp.int32(0)
-        if len(batches) == 1:
-            return one(zero)
-        rows = jnp.zeros((len(batches), *one.eval_shape(zero).shape))
-        rows = jax.lax.fori_loop(zero, used, lambda at, rows: rows.at[at].set(one(at)), rows)
-        return jax.lax.collapse(rows, 0, 2)
-
-    return jax.jit(predict, compiler_options=ops.compiler_options())

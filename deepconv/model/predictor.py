@@ -11,7 +11,8 @@ import numpy as np
 
 from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.model import lanes, scanning
+from deepconv.model import scanning
+from deepconv.model.inference import one_ahead
 
 if TYPE_CHECKING:
     from deepconv.model.model import Model
@@ -58,8 +59,10 @@ class Predictor:
             float32, (count, classes). Column `i` is `classes[i]`.
         """
         batches = self.member_predictions(images, key=key, precision=precision)
-        nothing = np.empty((0, len(self.classes)), np.float32)
-        return np.concatenate([nothing, *(batch.mean(0) for batch in batches)])
+        means = [batch[0] if len(batch) == 1 else batch.mean(0) for batch in batches]
+        if len(means) == 1:
+            return means[0]
+        return np.concatenate([np.empty((0, len(self.classes)), np.float32), *means])
 
     def member_predictions(
         self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"
@@ -70,23 +73,19 @@ class Predictor:
         dtype = ops.compute_dtype(precision)
         batches, size = self._call_shape(len(images))
         shape = (batches, size, *self.input_shape)
-        per_call = size * min(batches, max(1, math.ceil(len(images) / size / lanes.count())))
-        starts = range(0, len(images), per_call)
-        calls = [
-            member.probabilities(shape, _fold(key, number), dtype, compiled=len(starts) > 1)
-            for number, member in enumerate(self.members)
-        ]
+        keys = [_own_key(member, key, number) for number, member in enumerate(self.members)]
+        calls = [m.compiled(shape, own, dtype) for m, own in zip(self.members, keys, strict=True)]
+        counted = batches > 1 or any(own is not None for own in keys)
 
-        def run(part: tuple[int, np.ndarray]) -> np.ndarray:
-            start, raw = part
+        def start(first: int) -> tuple[int, list[jax.Array]]:
+            raw = np.asarray(images[first : first + batches * size])
             stack = _filled(raw, shape)  # one shape, so one compilation
             shared = jax.device_put(stack) if len(calls) > 1 else stack
-            first, used = np.int32(start // size), np.int32(math.ceil(len(raw) / size))
-            outputs = [call(shared, first, used) for call in calls]
-            return np.stack([np.asarray(output)[: len(raw)] for output in outputs])
+            span = np.array([first // size, -(-len(raw) // size)], np.int32) if counted else None
+            return len(raw), [call(shared, own, span) for call, own in zip(calls, keys, strict=True)]
 
-        parts = ((start, np.asarray(images[start : start + per_call])) for start in starts)
-        yield from (lanes.side_by_side if len(starts) > 1 else map)(run, parts)
+        for count, outputs in one_ahead(map(start, range(0, len(images), batches * size))):
+            yield np.array([np.asarray(output)[:count] for output in outputs])
 
     def scan(
         self,
@@ -202,8 +201,12 @@ class Predictor:
         return images
 
 
-def _fold(key: jax.Array | None, member: int) -> jax.Array | None:
-    return None if key is None else jax.random.fold_in(key, member)
+def _own_key(member: "Model", key: jax.Array | None, number: int) -> jax.Array | None:
+    if not member.samples_at_test:
+        return None
+    if key is None:
+        raise ValueError(f"{member.net} samples at test time; pass key=jax.random.key(0)")
+    return jax.random.fold_in(jax.random.wrap_key_data(key) if key.ndim else key, number)
 
 
 def _filled(raw: np.ndarray, shape: nets.Shape) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Classifies the window around every pixel of an image of any size, tile by tile."""
 
-import functools
 import itertools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from deepconv import image, nets, ops, tasks
-from deepconv.model import lanes
+from deepconv import nets, ops, tasks
+from deepconv.model.inference import Inference, one_ahead
 from deepconv.nets.scanning import Scanner, scanner
 
 if TYPE_CHECKING:
@@ -106,35 +105,23 @@ def _add(
     tile: int | None,
     dtype: np.dtype,
 ) -> None:
-    # An image of one tile and one view is cut into strips, so that every lane has work.
-    strips = math.ceil(lanes.count() / len(views)) if ops.native_platform() == "cpu" else 1
-    sides = [
-        _tile_side(length, model, its_scanner.multiple, tile, fewest)
-        for length, fewest in zip(picture.shape, (strips, 1), strict=False)
-    ]
+    sides = [_tile_side(length, model, its_scanner.multiple, tile) for length in picture.shape[:2]]
     shown = {view: _mirrored(total.shape, sides, margins(model, view)) for view in views}
     height, width = (
         side + seen - 1 for side, seen in zip(sides, model.net_input_shape, strict=False)
     )
-    variables = model.variables_on_device(dtype)
-    scan_tile = _tile_scanner(its_scanner.net, model.peak, dtype)
-    blank = np.empty((height, width, picture.shape[2]), picture.dtype)
-    compiled = {
-        shape: scan_tile.lower(variables, jax.ShapeDtypeStruct(shape, picture.dtype)).compile()
-        for shape in {view.apply(blank).shape for view in views}
-    }
+    inference = Inference(its_scanner.net, peak=model.peak)
 
-    def scanned(job: tuple[int, int, Symmetry]) -> np.ndarray:
-        top, left, view = job
+    def start(top: int, left: int, view: Symmetry) -> tuple[np.ndarray, Symmetry, jax.Array]:
         rows, columns = shown[view]
         raw = view.apply(picture[np.ix_(rows[top : top + height], columns[left : left + width])])
-        return view.undo(np.asarray(compiled[raw.shape](variables, np.ascontiguousarray(raw))))
+        stack = np.ascontiguousarray(raw)[None, None]
+        result = model.compiled(stack.shape, None, dtype, inference)(stack, None, None)
+        return total[top : top + sides[0], left : left + sides[1]], view, result
 
-    tops, lefts = map(range, (0, 0), total.shape, sides)
-    jobs = list(itertools.product(tops, lefts, views))
-    for (top, left, _), result in zip(jobs, lanes.side_by_side(scanned, jobs), strict=True):
-        area = total[top : top + sides[0], left : left + sides[1]]
-        area += share * result[: area.shape[0], : area.shape[1]]
+    jobs = itertools.product(*map(range, (0, 0), total.shape, sides), views)
+    for area, view, result in one_ahead(itertools.starmap(start, jobs)):
+        area += share * view.undo(np.asarray(result)[0])[: area.shape[0], : area.shape[1]]
 
 
 def _mirrored(
@@ -147,25 +134,15 @@ def _mirrored(
     ]
 
 
-def _tile_side(length: int, model: "Model", multiple: int, tile: int | None, fewest: int) -> int:
+def _tile_side(length: int, model: "Model", multiple: int, tile: int | None) -> int:
     if tile is None:
         machine = "cpu" if ops.native_platform() == "cpu" else "accelerator"
         stages = model.net.stages(model.net_input_shape)
         widest = max(stage.output_shape[-1] for stage in stages)
         longest = min(_LONGEST_TILE[machine], math.isqrt(_TILE_VALUES[machine] // widest))
-        # A strip much thinner than the window would mostly repeat its neighbours' work.
-        count = max(math.ceil(length / longest), min(fewest, length // model.net_input_shape[0]))
+        count = math.ceil(length / longest)
         tile = math.ceil(length / count / _TILE_STEP) * _TILE_STEP
     return math.ceil(min(tile, length + _TILE_STEP) / multiple) * multiple
-
-
-@functools.lru_cache(maxsize=64)
-def _tile_scanner(net: nets.Network, peak: int, dtype: np.dtype) -> Any:
-    def probabilities(variables: nets.Variables, raw: jax.Array) -> jax.Array:
-        images = image.to_float(raw[None], peak)
-        return jax.nn.softmax(nets.forward(net, variables, images, train=False, dtype=dtype)[0][0])
-
-    return jax.jit(probabilities, compiler_options=ops.compiler_options())
 
 
 def check_picture(predictor: "Predictor", picture: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv import image, nets, tasks
+from deepconv.backend.machine import splitting_batches
 from deepconv.training import own_optimizer
 from deepconv.training.optimizers import Optimizer
 
@@ -58,7 +59,7 @@ class Program:
     task: tasks.Task
     optimizer: "Optimizer | optax.GradientTransformation"
     dtype: Any
-    batch_sharding: jax.sharding.Sharding | None = None
+    batch_sharding: jax.sharding.NamedSharding | None = None
 
     def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformation":
         """The optimiser for a run of `steps` steps."""
@@ -104,7 +105,8 @@ def advance(
         batch = (*(array[chosen] for array in examples), (indices >= 0).astype(jnp.float32))
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
-        state, loss, mistakes = update(program, state, *batch)
+        with splitting_batches(program.batch_sharding and program.batch_sharding.mesh):
+            state, loss, mistakes = update(program, state, *batch)
         diverged = ~(loss <= DIVERGED_LOSS * len(indices)) & (totals.diverged_at == 0)
         diverged_at = jnp.where(diverged, state.step, totals.diverged_at)
         return state, Totals(totals.loss + loss, totals.mistakes + mistakes, diverged_at)

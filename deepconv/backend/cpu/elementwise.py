@@ -117,10 +117,27 @@ def _converted(x: Vector, dtype: np.dtype) -> Vector:
     return x.convert(instructions[x.element, element], element)
 
 
+class _Largest(Vector):
+    """The largest of `leaves`. `quick` is the same unless one of them is NaN."""
+
+    quick: Vector
+    leaves: list[Vector]
+
+
 def _maximum(a: Vector, b: Any) -> Vector:
-    """NaN if either is."""
-    larger = select(a.apply("fcmp olt", b), full(b), a)
-    return select(b.apply("fcmp uno", b), b, larger) if isinstance(b, Vector) else larger
+    """NaN if either is. A chain of maxima looks for NaN only once, at its end."""
+    if not isinstance(b, Vector):
+        return select(a.apply("fcmp olt", b), full(b), a)
+    leaves = [leaf for each in (a, b) for leaf in getattr(each, "leaves", [each])]
+    a, b = (getattr(each, "quick", each) for each in (a, b))
+    quick = select(a.apply("fcmp ogt", b), a, b)
+    pairs = zip(leaves[::2], [*leaves[1::2], leaves[0]], strict=False)
+    numbers = functools.reduce(
+        lambda x, y: x.apply("and", y), (x.apply("fcmp ord", y) for x, y in pairs)
+    )
+    largest = _Largest("float", select(numbers, quick, full(math.nan)).name)
+    largest.quick, largest.leaves = quick, leaves
+    return largest
 
 
 def _power(x: Vector, exponent: float) -> Vector:

@@ -12,7 +12,7 @@ from deepconv.backend.cpu.runtime import Memory
 from deepconv.backend.cpu.shapes import Bands
 from deepconv.backend.cpu.staging import copy_pixels
 from deepconv.backend.cpu.tracing import Index, Test, least, loop, select, when
-from deepconv.backend.cpu.vectors import Pointer, fill, round_up
+from deepconv.backend.cpu.vectors import Pointer, fill, prefetch, round_up
 from deepconv.backend.steps import Pooling, Shape, Step
 
 
@@ -72,6 +72,7 @@ class Array(NamedTuple):
 
     def read(self, image: Index, row: Index, to: Pointer, pitch: int) -> None:
         copy_pixels(to, pitch, self.row(image, row), self.pitch, *self.shape[2:])
+        prefetch(self.row(image, row + 1), self.shape[2] * self.pitch)
 
 
 class Operands(NamedTuple):

@@ -37,6 +37,9 @@ class Vector(Value):
         self.element, self.count = element, count or target().lanes
         super().__init__(f"<{self.count} x {element}>", name)
 
+    def named(self, name: str) -> Any:
+        return Vector(self.element, name, self.count)
+
     def apply(self, instruction: str, other: Any) -> "Vector":
         """One of LLVM's instructions with two operands, of which `other` may be a number."""
         name = expression(f"{instruction} {self}, {full(other, self.element).name}")
@@ -233,3 +236,10 @@ def fill(to: Pointer, count: Index, value: float = 0) -> None:
     """Sets `count` values, and more up to a whole vector."""
     for at in loop(count, target().lanes):
         to[at] = full(value)
+
+
+def prefetch(first: Pointer, count: int) -> None:
+    """Asks for the first of `count` values: as many as can be on their way while work goes on."""
+    step = CACHE_LINE // BYTES[first.dtype]
+    for at in loop(min(count, 48 * step), step, unroll=4):
+        (first + at).prefetch()

@@ -78,7 +78,11 @@ class Model(Predictor):
         return isinstance(self.net, nets.Network) and self.net.samples_at_test
 
     def compiled(
-        self, stack: nets.Shape, key: jax.Array | None, dtype: Any, inference: Inference | None = None
+        self,
+        stack: nets.Shape,
+        key: jax.Array | None,
+        dtype: Any,
+        inference: Inference | None = None,
     ) -> Callable[..., jax.Array]:
         """See `Prepared.call`. Another `inference` must read the same variables."""
         key_type = None if key is None else key.dtype

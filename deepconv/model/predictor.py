@@ -82,7 +82,9 @@ class Predictor:
             stack = _filled(raw, shape)  # one shape, so one compilation
             shared = jax.device_put(stack) if len(calls) > 1 else stack
             span = np.array([first // size, -(-len(raw) // size)], np.int32) if counted else None
-            return len(raw), [call(shared, own, span) for call, own in zip(calls, keys, strict=True)]
+            return len(raw), [
+                call(shared, own, span) for call, own in zip(calls, keys, strict=True)
+            ]
 
         for count, outputs in one_ahead(map(start, range(0, len(images), batches * size))):
             yield np.array([np.asarray(output)[:count] for output in outputs])

@@ -147,6 +147,7 @@ class _Kernel:
 
     def _core(self, team: Team, to_input: bool = False, to_kernel: bool = False) -> Core:
         problem, schedule = self.block.problem, self.schedule
+        team.cycles = planning.least_cycles(problem, convolves=self.block.convolves)
         if self.algorithm:
             return Convolver(team, self.algorithm, schedule, to_input, to_kernel)
         if self.block.convolves:

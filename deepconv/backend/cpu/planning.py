@@ -102,6 +102,13 @@ def without_products(problem: Problem) -> Schedule:
     return Schedule(cut(problem, _even(pooled, wanted)), parts=-(-batch // -(-batch // 16)))
 
 
+def least_cycles(problem: Problem, *, convolves: bool) -> float:
+    """Roughly what a pass takes, to tell whether it is worth a second thread."""
+    weights = math.prod(problem.kernel) * convolves
+    vectors = math.prod(problem.output[:3]) * -(-problem.output[3] // problem.processor.lanes)
+    return vectors * (2 * _PIXEL_CYCLES + weights / problem.output[3] / 4) + weights / 8
+
+
 def cycles(algorithm: Algorithm, schedule: Schedule, passes: int, prepared: bool) -> float:
     """An estimate of the whole call, summed over its threads."""
     problem, (bands, group, together, parts) = algorithm.problem, schedule

@@ -5,11 +5,20 @@ All their fields that matter here are 64-bit words.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from deepconv.backend.cpu import tracing
-from deepconv.backend.cpu.tracing import Index, Int, Variable, loop, repeat_while, traced, when
+from deepconv.backend.cpu.tracing import (
+    Condition,
+    Index,
+    Int,
+    Variable,
+    loop,
+    repeat_while,
+    traced,
+    when,
+)
 from deepconv.backend.cpu.vectors import BYTES, CACHE_LINE, Pointer, round_up
 
 _API_VERSION = 0, 3
@@ -29,6 +38,9 @@ _NEXT_TASK, _TASKS_DONE, _USERS, _NEXT_WORKER, _WORK, _MEMORY, _SHARED, _PRIVATE
 _ARENAS = 1024
 _HUGE_PAGE, _ADVISE_HUGE_PAGES = 1 << 21, 14
 _SPINS = 20_000
+_EMPTY, _WAITING, _MAILBOX_BYTES = 0, 1, 128
+_LINGER_NANOSECONDS, _MONOTONIC_CLOCK = 100_000, 1
+_CYCLES_FOR_A_THREAD = 20_000
 _WORD = Int("")
 
 
@@ -93,10 +105,13 @@ class Team:
         shared: Memory that all the threads see.
         private: Memory of one thread's own.
         width: The most tasks that can run at once.
+        cycles: About how long all the work takes, if a kernel says so. A short one stays on one
+            thread.
     """
 
     def __init__(self, job: Int, shared: Int, private: Int) -> None:
         self._job, self.shared, self.private, self.width = job, Memory(shared), Memory(private), 1
+        self.cycles = math.inf
         self._ticket, self._passed = Variable(_atomic("add", job, _NEXT_TASK, 1)), Variable(0)
 
     def buffer(self, number: int, dtype: str) -> Pointer:
@@ -125,7 +140,8 @@ class Team:
 def trace_handler(team: Team) -> None:
     """Traces `handler`, which hands the function `work` of `team` to the runtime."""
     with tracing.function("handler", [_WORD]) as (frame,):
-        sizes = team.shared.size, team.private.size, team.width
+        threads = int(max(1, min(team.width, team.cycles / _CYCLES_FOR_A_THREAD)))
+        sizes = team.shared.size, team.private.size, threads
         tracing.leave(_c("deepconv_dispatch", frame, _symbol("@work"), *sizes))
 
 
@@ -136,8 +152,7 @@ def trace_runtime(cores: int) -> None:
         private = memory + _read(job, _SHARED) + worker * _read(job, _PRIVATE)
         tracing.leave(_indirect(_read(job, _WORK), job, memory, private))
     with tracing.function("help", [_WORD], exported=False) as (job,):
-        tracing.call("@join", job, declare=False)
-        _release(job)
+        _help(cores, job)
     with tracing.function("deepconv_dispatch", [_WORD] * 5) as arguments:
         _dispatch(cores, *arguments)
 
@@ -178,11 +193,57 @@ def _dispatch(cores: int, frame: Int, work: Int, shared: Int, private: Int, widt
         for number in loop(_read(frame, field)):
             buffer = _read(_read(frame, field + 2), number)
             _write(job, BUFFERS + first + number, _read(buffer, _BUFFER_DATA))
-    for _ in loop(workers - 1):
+    lacking = Variable(workers - 1)
+    for mailbox in _mailboxes(cores, lambda: lacking.value > 0):
+        lacking.value -= tracing.select(_swapped(mailbox, _WAITING, job), 1, 0)
+    for _ in loop(lacking.value):
         ask(_SCHEDULE, context, _symbol("@help"), job)
     _wait_for(job, Int(tracing.call("@join", job, declare=False)))
     _write(arena, 0, 0)
     _release(job)
+
+
+def _help(cores: int, first: Int) -> None:
+    """Joins a job, and then waits a moment for the next: waking a thread takes longer than a small
+    kernel does."""
+    job, clock = Variable(first), _symbol(tracing.expression("alloca [2 x i64]"))
+
+    def now() -> Int:
+        _c("clock_gettime", _MONOTONIC_CLOCK, clock)
+        return _read(clock, 0) * 10**9 + _read(clock, 1)
+
+    for _ in repeat_while(lambda: job.value > 0):
+        tracing.call("@join", job.value, declare=False)
+        _release(job.value)
+        job.value, own = 0, Variable(0)
+        for mailbox in _mailboxes(cores, lambda own=own: own.value.equals(0)):
+            own.value = tracing.select(_swapped(mailbox, _EMPTY, _WAITING), mailbox, 0)
+        for _ in when(own.value > 0):
+            mailbox, end = own.value, now() + _LINGER_NANOSECONDS
+            for _ in repeat_while(
+                lambda m=mailbox, end=end: _read(m, 0).equals(_WAITING) & (now() < end)
+            ):
+                pass
+            posted = _atomic("xchg", mailbox, 0, _EMPTY)
+            job.value = tracing.select(posted.equals(_WAITING), 0, posted)
+
+
+def _mailboxes(cores: int, wanted: Callable[..., Condition]) -> Iterator[Int]:
+    """A loop, while `wanted`, over words that are each empty, waited on, or hold a job."""
+    size = (cores - 1) * _MAILBOX_BYTES
+    tracing.define(f"@mailboxes = internal global [{size} x i8] zeroinitializer, align 64")
+    at = Variable(0)
+    for _ in repeat_while(lambda: (at.value < size) & wanted()):
+        yield _symbol("@mailboxes") + at.value
+        at.value += _MAILBOX_BYTES
+
+
+def _swapped(word: Int, old: int, new: Index) -> Condition:
+    """Whether the word held `old`, and so now holds `new`."""
+    pair = tracing.expression(
+        f"cmpxchg {_address(word, 0)}, i64 {old}, {traced(new)} seq_cst seq_cst"
+    )
+    return Condition("i1", tracing.expression(f"extractvalue {{i64, i1}} {pair}, 1"))
 
 
 def _claim_arena(size: Int) -> Int:

@@ -53,6 +53,7 @@ class _Packer:
         block = team.private.take(taps, _ROWS_IN_A_TASK, widest)
         between, evens = team.private.take(2 * a.points, lanes), team.private.take(a.points, lanes)
         matrix = words * columns.padded
+        team.cycles = a.matrices * rows.count * columns.vectors * 8
         for task in team.share(a.problem.step.groups * columns.blocks * chunks):
             group, top = task // (columns.blocks * chunks), task % chunks * _ROWS_IN_A_TASK
             left, width = columns.span(task // chunks % columns.blocks)

@@ -211,10 +211,19 @@ def orthogonalize(update: jax.Array, dtype: Any) -> jax.Array:
     x = (matrix / (jnp.linalg.norm(matrix) + 1e-12)).astype(dtype)
     x = x if inputs >= outputs else x.T
     for _ in range(3):
-        gram = ops.dense(x.T, x)
-        x = 3.4445 * x + ops.dense(x, 2.0315 * ops.dense(gram, gram) - 4.775 * gram)
+        gram = _gram(x)
+        square = ops.dense(gram.astype(dtype), gram)
+        x = ops.dense(
+            x, 3.4445 * jnp.eye(len(gram), dtype=gram.dtype) - 4.775 * gram + 2.0315 * square
+        )
     x = x if inputs >= outputs else x.T * (outputs / inputs) ** 0.5
     return x.reshape(update.shape).astype(update.dtype)
+
+
+def _gram(x: jax.Array) -> jax.Array:
+    """`x.T @ x`, as a dense layer's gradient, which needs no transposed copy of `x`."""
+    kernel = jnp.zeros((x.shape[1],) * 2, jnp.float32)
+    return jax.vjp(lambda kernel: ops.dense(x, kernel), kernel)[1](x)[0]
 
 
 def _land_on_unit_norm(_: Any, update: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -149,16 +149,18 @@ class Convolver(Core):
         A run's last vector spills into the next run, which is written after it.
         """
         a, stage, step = self._a, self.stage, self._a.problem.step
-        runs = a.depth.count // a.run // a.down.taps
+        lines, taps = a.down.pieces * a.down.taps, a.run // a.problem.kernel[2]
+        runs = a.depth.count // a.run // lines
         unroll = 8 if a.points == 1 and a.run <= 2 * self._lanes and runs == 1 else 1
         strides = step.stride * stage.line, step.stride * stage.pitch
         for top, left, tile, group in self._each_tile(slot):
             corner = stage.values + (top * strides[0] + left * strides[1] + group * a.run)
             first = matrices.at(group * a.points, tile)
-            for i in loop(a.down.taps, unroll=unroll):
+            for i in loop(lines, unroll=unroll):
                 for j in loop(runs):
                     for at in loop(a.run, self._lanes, unroll=unroll):
-                        tap = (i * stage.line + j * stage.pitch) * step.dilation
+                        tap = a.down.offset(i, step) * stage.line
+                        tap += a.across.offset(j * taps, step) * stage.pitch
                         row = first + ((i * runs + j) * a.run + at)
                         yield (
                             _grid(corner + (tap + at), *strides),

@@ -27,8 +27,9 @@ from deepconv.backend.cpu.vectors import (
 from deepconv.backend.lowering import Arrays
 from deepconv.backend.sequence import Steps
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 256, 512, 128
+_MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 256, 384, 128
 _ENOUGH_TASKS = 4
+_ROWS_AHEAD = 4
 _SMALLEST_TASK = 2**20
 """In multiplications. A smaller one is over before another thread wakes."""
 
@@ -73,61 +74,44 @@ class _Kernel:
 
     def __call__(self, team: Team, a: Pointer, b: Pointer, c: Pointer) -> None:
         lanes, (tall, wide) = self.processor.lanes, self._task_shape()
-        blocks, tasks = (
-            Columns(wide, self.processor),
-            (-(-self.rows // tall), -(-self.columns // wide)),
-        )
+        down, across = -(-self.rows // tall), -(-self.columns // wide)
+        blocks, words = Columns(wide, self.processor), -(-self.depth // self.per_word)
         height, pitch = blocks.height(tall), row_pitch(wide, lanes)
-        words = _even(-(-self.depth // self.per_word), _MOST_WORDS, lanes)
-        room = round_up(tall, height)
+        words, room = _even(words, _MOST_WORDS, lanes), round_up(tall, height)
         a_pitch = row_pitch(room if self.transpose_a else words, lanes)
+        strides = (1, a_pitch) if self.transpose_a else (a_pitch, 1)
         left = team.private.take(words if self.transpose_a else room, a_pitch)
-        right, sums = team.private.take(words, blocks.padded), team.private.take(room, pitch)
-        for task in team.share(self.stack * math.prod(tasks)):
-            number, top = task // math.prod(tasks), task // tasks[1] % tasks[0] * tall
-            first = task % tasks[1] * wide
+        right, sums = team.private.take(words, pitch), team.private.take(room, pitch)
+        for task in team.share(self.stack * down * across):
+            number, top = task // (down * across), task // across % down * tall
+            first = task % across * wide
             rows, columns = least(tall, self.rows - top), least(wide, self.columns - first)
-            own_a, own_b = (
-                a + number * (self.rows * self.depth),
-                b + number * (self.depth * self.columns),
-            )
+            own_a = a + number * (self.rows * self.depth)
+            own_b = b + number * (self.depth * self.columns)
             for start in loop(self.depth, words * self.per_word):
                 depth = least(words * self.per_word, self.depth - start)
-                used = (depth + (self.per_word - 1)) // self.per_word
                 if self.transpose_a:
-                    self._copy_across(
-                        left, a_pitch, own_a + (start * self.rows + top), self.rows, depth, rows
-                    )
+                    part = own_a + (start * self.rows + top)
+                    self._copy_across(left, a_pitch, part, self.rows, depth, rows)
                 else:
                     self._copy_along(left, a_pitch, own_a + (top * self.depth + start), rows, depth)
+                if self.transpose_b:
+                    part = own_b + (first * self.depth + start)
+                    self._copy_turned(right, pitch, part, columns, depth)
+                else:
+                    part = own_b + (start * self.columns + first)
+                    self._copy_across(right, pitch, part, self.columns, depth, columns)
+                used = (depth + (self.per_word - 1)) // self.per_word
                 for at, width in blocks.each():
+                    multiplier = Multiplier(
+                        height, width, pitch, *strides, pitch, self.per_word > 1
+                    )
                     for _ in when(at < columns):
-                        panel, some = right + at * words, least(width, columns - at)
-                        if self.transpose_b:
-                            self._copy_turned(
-                                panel,
-                                width,
-                                own_b + ((first + at) * self.depth + start),
-                                some,
-                                depth,
-                            )
-                        else:
-                            self._copy_across(
-                                panel,
-                                width,
-                                own_b + (start * self.columns + first + at),
-                                self.columns,
-                                depth,
-                                some,
-                            )
-                        strides = (1, a_pitch) if self.transpose_a else (a_pitch, 1)
-                        multiplier = Multiplier(
-                            height, width, pitch, *strides, width, self.per_word > 1
-                        )
-                        multiplier(sums + at, left, panel, rows, used, add=start > 0, ahead=panel)
+                        multiplier(sums + at, left, right + at, rows, used, add=start > 0)
             for row in loop(rows):
                 out = c + ((number * self.rows + top + row) * self.columns + first)
                 for at in loop(columns, lanes):
+                    (out + at + _ROWS_AHEAD * self.columns).prefetch()
                     (out + at).store(sums[row * pitch + at], columns - at)
 
     def _task_shape(self) -> tuple[int, int]:
@@ -155,8 +139,9 @@ class _Kernel:
         """(rows, depth) to (rows, words)."""
         for row in loop(rows):
             for at in loop(depth, self.processor.lanes * self.per_word):
-                words = self._words(source + (row * self.depth + at), depth - at)
-                to[row * pitch + at // self.per_word] = words
+                here = source + (row * self.depth + at)
+                (here + 2 * _ROWS_AHEAD * self.depth).prefetch()
+                to[row * pitch + at // self.per_word] = self._words(here, depth - at)
 
     def _copy_across(
         self, to: Pointer, pitch: int, source: Pointer, source_pitch: int, depth: Any, count: Any
@@ -165,11 +150,11 @@ class _Kernel:
         for k in loop(depth, self.per_word):
             for at in loop(count, self.processor.lanes):
                 here = source + (k * source_pitch + at)
-                (here + count).prefetch()  # the next block's
+                (here + _ROWS_AHEAD * source_pitch).prefetch()
                 if self.per_word == 1:
                     words = here.load(count - at)
                 else:
-                    (here + source_pitch + count).prefetch()
+                    (here + (_ROWS_AHEAD + 1) * source_pitch).prefetch()
                     below = (here + source_pitch).load_raw(select(k + 1 < depth, count - at, 0))
                     words = paired(here.load_raw(count - at), below)
                 to[k // self.per_word * pitch + at] = words

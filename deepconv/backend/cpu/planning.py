@@ -15,6 +15,7 @@ from deepconv.backend.steps import pooled_size
 _MOST_ERROR_GROWTH = {"float32": 66.0, "bfloat16": 3.05}
 """These keep the relative error under 2e-5 in float32, and under 2**-7 in bfloat16."""
 _FINALISTS = 5
+_LONGEST_PIECE = 5
 
 # A typical core. Only rough ratios matter.
 _OWN_CACHE, _SHARED_CACHE = 800_000, 12_000_000
@@ -63,10 +64,13 @@ def algorithms(problem: Problem) -> Iterator[Algorithm]:
 
 def _axes(problem: Problem, axis: int) -> list[Axis]:
     taps, stride = problem.kernel[axis], problem.step.stride
-    size = -(-taps // stride)
-    most = min(winograd.MOST_POINTS - size + 1, problem.output[1 + axis])
-    transformed = range(2, most + 1) if size > 1 and problem.step.dilation == 1 else ()
-    return [Axis(1, 1, taps), *(Axis(outputs, size, stride) for outputs in transformed)]
+    axes, length = [Axis(1, 1, taps)], -(-taps // stride)
+    if length > 1 and problem.step.dilation == 1:
+        for pieces in sorted({1, -(-length // _LONGEST_PIECE)}):
+            size = -(-length // pieces)
+            most = min(winograd.MOST_POINTS - size + 1, problem.output[1 + axis])
+            axes += [Axis(outputs, size, stride, pieces) for outputs in range(2, most + 1)]
+    return axes
 
 
 def cut(problem: Problem, pooled_rows: int) -> Bands:
@@ -123,6 +127,8 @@ def cycles(algorithm: Algorithm, schedule: Schedule, passes: int, prepared: bool
 
     inputs = a.depth.padded * (4 // a.per_word + 4 * (passes > 1 and a.per_word > 1))
     work = group * tiles * a.matrices * (inputs + 4 * a.width.padded)
+    if group > 1 and work > max(2 * _SHARED_CACHE, _weights_bytes(a, 0)):
+        return math.inf  # the little that a larger group gains is not worth its memory
     own = 4 * lanes * pixel_vectors * (a.points > 1)
     weights = _weights_bytes(a, passes)
     sums = 4 * a.matrices * a.depth.count * a.width.padded * (passes > 0)

@@ -92,17 +92,17 @@ class Multiplier:
         depth: Index,
         *,
         add: Test,
-        ahead: Any,
+        ahead: Pointer | None = None,
     ) -> None:
         """With `add`, it adds to `c`. Meanwhile it fetches the memory from `ahead` on."""
-        words = (pointer.view("float32") for pointer in (a, b, ahead))
-        tracing.subroutine(self, self._trace, c, *words, rows, depth, add)
+        words = (pointer.view("float32") for pointer in (a, b, *([] if ahead is None else [ahead])))
+        tracing.subroutine((self, ahead is None), self._trace, rows, depth, add, c, *words)
 
     def _trace(
-        self, c: Pointer, a: Pointer, b: Pointer, ahead: Pointer, rows: Any, depth: Any, add: Any
+        self, rows: Any, depth: Any, add: Any, c: Pointer, a: Pointer, b: Pointer, *ahead: Pointer
     ) -> None:
         lanes = tracing.target().lanes
-        columns, fetched = range(0, self.width, lanes), Variable(ahead)
+        columns, fetches = range(0, self.width, lanes), [*map(Variable, ahead)]
         for top in loop(rows, self.height):
             left, result = a + top * self.a_row, c + top * self.c_row
             sums = {(i, j): Variable(full(0)) for i in range(self.height) for j in columns}
@@ -112,8 +112,9 @@ class Multiplier:
             for k in loop(depth):
                 row, column = b + k * self.b_depth, left + k * self.a_depth
                 across = {j: row[j] for j in columns}
-                fetched.value.prefetch()
-                fetched.value += lanes
+                for fetched in fetches:
+                    fetched.value.prefetch()
+                    fetched.value += lanes
                 for i in range(self.height):
                     down = (column + i * self.a_row).broadcast()
                     for j in columns:

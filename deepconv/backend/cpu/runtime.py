@@ -5,6 +5,7 @@ All their fields that matter here are 64-bit words.
 """
 
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,7 +26,8 @@ _API_VERSION = 0, 3
 _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = 1, 2, 3
 _FRAME_ARGUMENTS, _FRAME_RESULTS = 7, 12  # each has a count, types and buffers
 _EXTENSION_METADATA, _METADATA_VERSION, _METADATA_TRAITS = 3, 3, 4
-_BUFFER_DATA = 3
+_BUFFER_TYPE, _BUFFER_DATA, _BUFFER_RANK, _BUFFER_SIDES = 2, 3, 4, 5
+_TYPE_BYTES = {11: 4, 16: 2}  # float32 and bfloat16
 _ERROR_CREATE, _ERROR_DESTROY, _SCHEDULE, _COUNT_THREADS = 6, 8, 17, 18
 _RESOURCE_EXHAUSTED = 8
 
@@ -36,7 +38,7 @@ _NEXT_TASK, _TASKS_DONE, _USERS, _NEXT_WORKER, _WORK, _MEMORY, _SHARED, _PRIVATE
     *range(32, 39),
 )
 _ARENAS = 1024
-_HUGE_PAGE, _ADVISE_HUGE_PAGES = 1 << 21, 14
+_PAGE, _HUGE_PAGE, _ADVISE_HUGE_PAGES = mmap.PAGESIZE, 1 << 21, 14
 _SPINS = 20_000
 _EMPTY, _WAITING, _MAILBOX_BYTES = 0, 1, 128
 _LINGER_NANOSECONDS, _MONOTONIC_CLOCK = 100_000, 1
@@ -193,6 +195,8 @@ def _dispatch(cores: int, frame: Int, work: Int, shared: Int, private: Int, widt
         for number in loop(_read(frame, field)):
             buffer = _read(_read(frame, field + 2), number)
             _write(job, BUFFERS + first + number, _read(buffer, _BUFFER_DATA))
+    for number in loop(outputs):
+        _ask_for_huge_pages(_read(_read(frame, _FRAME_RESULTS + 2), number))
     lacking = Variable(workers - 1)
     for mailbox in _mailboxes(cores, lambda: lacking.value > 0):
         lacking.value -= tracing.select(_swapped(mailbox, _WAITING, job), 1, 0)
@@ -244,6 +248,21 @@ def _swapped(word: Int, old: int, new: Index) -> Condition:
         f"cmpxchg {_address(word, 0)}, i64 {old}, {traced(new)} seq_cst seq_cst"
     )
     return Condition("i1", tracing.expression(f"extractvalue {{i64, i1}} {pair}, 1"))
+
+
+def _ask_for_huge_pages(buffer: Int) -> None:
+    """XLA maps its arrays afresh in every call, and small pages take long to fault in.
+
+    NumPy gives the same hint for its own large arrays.
+    """
+    size, kind = Variable(1), _read(buffer, _BUFFER_TYPE) % 256
+    for axis in loop(_read(buffer, _BUFFER_RANK)):
+        size.value *= _read(_read(buffer, _BUFFER_SIDES), axis)
+    for code, each in _TYPE_BYTES.items():
+        size.value *= tracing.select(kind.equals(code), each, 1)
+    for _ in when(size.value >= _HUGE_PAGE):
+        first = _read(buffer, _BUFFER_DATA)
+        _c("madvise", first - first % _PAGE, size.value + first % _PAGE, _ADVISE_HUGE_PAGES)
 
 
 def _claim_arena(size: Int) -> Int:

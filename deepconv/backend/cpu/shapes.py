@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.products import Columns
@@ -49,12 +50,15 @@ class Axis(NamedTuple):
     Attributes:
         outputs: The outputs of a tile.
         size: The taps that Winograd's transform covers; 1 on a direct axis.
-        taps: The taps that lie beside the channels.
+        taps: The neighbouring taps that lie beside the channels.
+        pieces: A kernel too long for one accurate transform is cut into so many, and each piece's
+            input lies beside the channels too.
     """
 
     outputs: int
     size: int
     taps: int
+    pieces: int = 1
 
     @property
     def points(self) -> int:
@@ -63,7 +67,13 @@ class Axis(NamedTuple):
     def extent(self, tiles: int, step: Convolution) -> int:
         """The input pixels that so many tiles read."""
         last = tiles * self.outputs + self.size - 2
-        return last * step.stride + (self.taps - 1) * step.dilation + 1
+        return last * step.stride + self.offset(self.pieces * self.taps - 1, step) + 1
+
+    def offset(self, tap: Any, step: Convolution) -> Any:
+        """How many pixels into a tile's input one of the `pieces * taps` begins."""
+        if self.pieces == 1:
+            return tap * step.dilation
+        return tap // self.taps * (self.size * step.stride) + tap % self.taps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,8 +99,8 @@ class Algorithm:
 
     @functools.cached_property
     def depth(self) -> Columns:
-        count = self.down.taps * self.across.taps * self.problem.kernel[2]
-        return Columns(count, self.problem.processor)
+        taps = math.prod(axis.pieces * axis.taps for axis in (self.down, self.across))
+        return Columns(taps * self.problem.kernel[2], self.problem.processor)
 
     @functools.cached_property
     def width(self) -> Columns:

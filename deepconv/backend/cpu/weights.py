@@ -1,11 +1,11 @@
 """Brings a convolution's weights into the form that its products read, and their gradient back."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from deepconv.backend.cpu import compiler, winograd
 from deepconv.backend.cpu.products import paired
@@ -20,10 +20,12 @@ _ROWS_IN_A_TASK = 64
 def arranged(kernel: jax.Array, algorithm: Algorithm) -> jax.Array:
     """HWIO as (size down, size across, depth, groups * width). Mostly this moves nothing."""
     down, across = algorithm.down, algorithm.across
-    extra = down.size * down.taps - kernel.shape[0], across.size * across.taps - kernel.shape[1]
+    sides = [(axis.pieces, axis.size, axis.taps) for axis in (down, across)]
+    extra = [math.prod(side) - length for side, length in zip(sides, kernel.shape, strict=False)]
     kernel = jnp.pad(kernel, [(0, extra[0]), (0, extra[1]), (0, 0), (0, 0)])
-    kernel = kernel.reshape(down.size, down.taps, across.size, -1, kernel.shape[3])
-    return kernel.swapaxes(1, 2).reshape(down.size, across.size, -1, kernel.shape[-1])
+    kernel = kernel.reshape(*sides[0], *sides[1], *kernel.shape[2:])
+    kernel = kernel.transpose(1, 4, 0, 2, 3, 5, 6, 7)
+    return kernel.reshape(down.size, across.size, -1, kernel.shape[-1])
 
 
 def packed(kernel: jax.Array, algorithm: Algorithm, *, transpose: bool = False) -> jax.Array:
@@ -182,7 +184,7 @@ def unpack_gradient(team: Team, a: Algorithm, result: Pointer, sums: Pointer, pa
 
 
 def sums_stride(a: Algorithm) -> int:
-    return odd_lines(int(np.prod(sums_shape(a))))
+    return odd_lines(math.prod(sums_shape(a)))
 
 
 def odd_lines(values: int) -> int:

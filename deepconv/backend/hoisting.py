@@ -47,7 +47,7 @@ def hoist(function: Callable[..., Any], weights: Any, *inputs: Any) -> Hoisted:
 
     def run(prepared: list[jax.Array], *inputs: Any) -> Any:
         outputs = jax.core.eval_jaxpr(second, [], *prepared, *jax.tree.leaves(inputs))
-        return jax.tree.structure(result).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
     return Hoisted(jax.jit(prepare), run)
 

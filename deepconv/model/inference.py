@@ -91,10 +91,11 @@ class Prepared:
         if len(leaves) != len(self._leaves) or any(map(operator.is_not, leaves, self._leaves)):
             self._leaves, self._calls = leaves, {}
         kind = request, ops.native_platform(), has_fast_paths()
-        if (call := self._calls.get(kind)) is None:
+        call: Any = self._calls.get(kind)
+        if call is None:
             prepare, run = _program(kind, structure, shapes_of(leaves))
             call = functools.partial(run, prepare(variables))
-            self._calls = dict([*self._calls.items(), (kind, call)][-self._MOST :])
+            self._calls = dict([*self._calls.items()][1 - self._MOST :]) | {kind: call}
         return call
 
 

@@ -105,7 +105,7 @@ def advance(
         batch = (*(array[chosen] for array in examples), (indices >= 0).astype(jnp.float32))
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
-        with splitting_batches(program.batch_sharding and program.batch_sharding.mesh):
+        with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
             state, loss, mistakes = update(program, state, *batch)
         diverged = ~(loss <= DIVERGED_LOSS * len(indices)) & (totals.diverged_at == 0)
         diverged_at = jnp.where(diverged, state.step, totals.diverged_at)

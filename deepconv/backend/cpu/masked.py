@@ -58,7 +58,7 @@ class _Kernel:
         return elementwise.evaluate(self.step.words, position, own)
 
     def _examples(self) -> tuple[Any, range]:
-        """A loop over as many examples of a group as have registers, and their numbers in a turn."""
+        """A loop over as many of a group's examples as have registers, and their numbers."""
         count = target().registers // 2
         return loop(_GROUP, count), range(count)
 

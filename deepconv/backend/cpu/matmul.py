@@ -41,7 +41,8 @@ class Matmul(Steps):
     processor: Processor
 
     def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
-        return [self._multiply(*arguments, self.results()[0], "ik,kj")]
+        x, kernel = arguments
+        return [self._multiply(x, kernel, self.results()[0], "ik,kj")]
 
     def backward(
         self, wanted: Sequence[bool], arguments: Arrays, kept: Arrays, gradients: Arrays

@@ -19,11 +19,11 @@ _LONGEST_PIECE = 5
 
 # A typical core. Only rough ratios matter.
 _OWN_CACHE, _SHARED_CACHE = 800_000, 12_000_000
-_STREAMED_BYTES_PER_CYCLE, _SCATTERED_BYTES_PER_CYCLE = 40, 20
-_BAND_CYCLES, _MATRIX_CYCLES, _BARRIER_CYCLES = 400, 40, 3000
-_POINT_CYCLES = {0: 1.2, 1: 1.6, 2: 2.6}
+_STREAMED_BYTES_PER_CYCLE, _SCATTERED_BYTES_PER_CYCLE = 50, 19
+_BAND_CYCLES, _MATRIX_CYCLES, _BARRIER_CYCLES = 200, 20, 5000
+_POINT_CYCLES = {0: 0.8, 1: 1.4, 2: 3.3}
 """To move one vector through a transform of no, one or two axes."""
-_PIXEL_CYCLES = 3
+_PIXEL_CYCLES = 6
 """For a vector of the output, in the steps that follow the convolution."""
 
 
@@ -40,8 +40,8 @@ def choose(problem: Problem, *, passes: int, prepared: bool = False) -> tuple[Al
 
     def rough(algorithm: Algorithm) -> float:
         tiles = problem.input[0] * math.prod(algorithm.tiles(rows))
-        cycles = _moving(algorithm, passes) + _multiplying(algorithm, passes)
-        return tiles * cycles + _weights_cycles(algorithm, passes, prepared)
+        each = _moving(algorithm, passes) + _multiplying(algorithm, passes)
+        return tiles * each + _weights_cycles(algorithm, passes, prepared)
 
     plans = (
         (algorithm, schedule)
@@ -66,7 +66,9 @@ def _axes(problem: Problem, axis: int) -> list[Axis]:
     taps, stride = problem.kernel[axis], problem.step.stride
     axes, length = [Axis(1, 1, taps)], -(-taps // stride)
     if length > 1 and problem.step.dilation == 1:
-        for pieces in sorted({1, -(-length // _LONGEST_PIECE)}):
+        # A piece's input is transformed apart, which pays only where it fills the vectors.
+        wide = problem.kernel[2] >= problem.processor.lanes
+        for pieces in sorted({1, -(-length // _LONGEST_PIECE) if wide else 1}):
             size = -(-length // pieces)
             most = min(winograd.MOST_POINTS - size + 1, problem.output[1 + axis])
             axes += [Axis(outputs, size, stride, pieces) for outputs in range(2, most + 1)]
@@ -110,7 +112,7 @@ def least_cycles(problem: Problem, *, convolves: bool) -> float:
     """Roughly what a pass takes, to tell whether it is worth a second thread."""
     weights = math.prod(problem.kernel) * convolves
     vectors = math.prod(problem.output[:3]) * -(-problem.output[3] // problem.processor.lanes)
-    return vectors * (2 * _PIXEL_CYCLES + weights / problem.output[3] / 4) + weights / 8
+    return vectors * (_PIXEL_CYCLES + weights / problem.output[3] / 4) + weights / 8
 
 
 def cycles(algorithm: Algorithm, schedule: Schedule, passes: int, prepared: bool) -> float:
@@ -138,7 +140,7 @@ def cycles(algorithm: Algorithm, schedule: Schedule, passes: int, prepared: bool
         2 * spilled * (work / group + own * _excess(own, _OWN_CACHE)) / _SCATTERED_BYTES_PER_CYCLE
     )
     streamed = _excess(work + own + (weights + sums) / (1 + together), _OWN_CACHE)
-    streamed += 2 * _excess(weights + sums * (2 - together), 2 * _SHARED_CACHE)
+    streamed += 5 * _excess(weights + sums * (2 - together), 1.5 * _SHARED_CACHE)
     products += (streamed + 0.2) * (weights + 2 * sums) / _STREAMED_BYTES_PER_CYCLE
 
     once = _weights_cycles(a, passes, prepared) + parts * 2 * sums / _SCATTERED_BYTES_PER_CYCLE
@@ -177,7 +179,7 @@ def _weights_cycles(a: Algorithm, passes: int, prepared: bool) -> float:
     """Prepared weights are only read. Others are written first, and so is their gradient."""
     size = 4 * a.matrices * a.depth.count * a.width.padded
     if prepared:
-        return _weights_bytes(a, passes) / _STREAMED_BYTES_PER_CYCLE
+        return _weights_bytes(a, passes) / _SCATTERED_BYTES_PER_CYCLE
     return max(1, passes) * size / 10
 
 

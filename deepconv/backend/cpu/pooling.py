@@ -20,7 +20,7 @@ MOST_CELLS = 144
 
 
 class Pooler:
-    """Traces `step` over planes of an array of `shape`. A place is a cell's number in its window."""
+    """Traces `step` over planes of an array of `shape`. A place is a window's cell, by number."""
 
     def __init__(self, memory: Memory, step: Pooling, shape: Shape) -> None:
         self._step, self._shape, self._pooled = step, shape, step.output_shape(shape)

@@ -223,12 +223,14 @@ def _help(cores: int, first: Int) -> None:
         for mailbox in _mailboxes(cores, lambda own=own: own.value.equals(0)):
             own.value = tracing.select(_swapped(mailbox, _EMPTY, _WAITING), mailbox, 0)
         for _ in when(own.value > 0):
-            mailbox, end = own.value, now() + _LINGER_NANOSECONDS
-            for _ in repeat_while(
-                lambda m=mailbox, end=end: _read(m, 0).equals(_WAITING) & (now() < end)
-            ):
+            end = now() + _LINGER_NANOSECONDS
+
+            def idle(mailbox: Int = own.value, end: Int = end) -> Condition:
+                return _read(mailbox, 0).equals(_WAITING) & (now() < end)
+
+            for _ in repeat_while(idle):
                 pass
-            posted = _atomic("xchg", mailbox, 0, _EMPTY)
+            posted = _atomic("xchg", own.value, 0, _EMPTY)
             job.value = tracing.select(posted.equals(_WAITING), 0, posted)
 
 

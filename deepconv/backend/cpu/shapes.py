@@ -27,7 +27,8 @@ class Problem(NamedTuple):
         return self.step.output_shape(self.input, self.kernel)
 
 
-class Bands(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Bands:
     """Each image goes through a kernel in `count` bands, so that its work stays in the cache.
 
     Attributes:

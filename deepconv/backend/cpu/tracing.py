@@ -224,7 +224,7 @@ def loop(stop: Index, step: int = 1, *, start: Index = 0, unroll: int = 1) -> It
 
 @contextlib.contextmanager
 def function(name: str, like: Sequence[Value], *, exported: bool = True) -> Iterator[list[Any]]:
-    """Defines a function whose arguments are of the kinds `like`. It returns 0 unless it `leave`s."""
+    """Defines a function with arguments of the kinds `like`. Without `leave`, it returns 0."""
     current = _module.get()
     outer, current.lines = current.lines, []
     arguments = [each.named(f"%a{number}") for number, each in enumerate(like)]

@@ -78,7 +78,7 @@ def transform(
 
 
 def combine(matrix: np.ndarray, values: Sequence[Vector]) -> list[Vector]:
-    """`matrix @ values`. Neighbouring rows or columns that differ only in signs share their sums."""
+    """`matrix @ values`. Neighbouring rows or columns that differ only in signs share sums."""
     matrix, values = matrix.copy(), list(values)
     for j in range(1, matrix.shape[1] - 1, 2):
         if _mirrored(first := matrix[:, j].copy(), second := matrix[:, j + 1].copy()):

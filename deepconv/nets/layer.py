@@ -119,6 +119,11 @@ class Layer:
         )
 
 
+def is_built_in(layer: Layer) -> bool:
+    """Whether `layer` is of one of our own types. A rewrite knows nothing of a user's subclass."""
+    return type(layer).__module__.startswith("deepconv.")
+
+
 def require_maps(shape: Shape) -> tuple[int, int, int]:
     """Unpacks the shape of an image, for layers that cannot follow a dense one."""
     if len(shape) != 3:

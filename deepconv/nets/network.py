@@ -6,7 +6,7 @@ import math
 import re
 
 from deepconv.nets import sequence
-from deepconv.nets.layer import Layer, Shape, spell_shape
+from deepconv.nets.layer import Layer, Shape, is_built_in, spell_shape
 from deepconv.nets.pooling import TEST_POOLS, Pool
 from deepconv.nets.residual import Residual
 from deepconv.table import Table
@@ -125,12 +125,15 @@ class Network:
     def with_pooling(self, kind: str) -> "Network":
         """The same network with other pools: "max", "average", "weighted" or "stochastic".
 
-        "stochastic" draws at test time too. The two networks have the same variables.
+        "stochastic" draws at test time too. The two networks have the same variables. A layer
+        of your own stays as it is, with all that it holds.
         """
         if kind not in TEST_POOLS:
             raise ValueError(f"pooling must be one of {', '.join(TEST_POOLS)}, got {kind!r}")
 
         def swap(layer: Layer) -> Layer:
+            if not is_built_in(layer):
+                return layer
             if isinstance(layer, Residual):
                 return Residual(tuple(map(swap, layer.layers)))
             return (

@@ -112,3 +112,13 @@ def test_batch_norm_covers_all_the_devices_of_a_pmap(text):
     expected = jax.jit(jax.grad(loss, has_aux=True))(variables["params"], IMAGES)
     for a, e in zip(*map(jax.tree.leaves, jax.device_get((actual, expected))), strict=True):
         np.testing.assert_allclose(a, [e, e], 1e-3, 1e-4)
+
+
+def test_with_pooling_leaves_subclasses_alone():
+    @dataclasses.dataclass(frozen=True)
+    class Soft(nets.MaxPool):
+        temperature: float = 1.0
+
+    own = Soft(2, temperature=3.0), subclass(nets.Residual, jnp.abs)((nets.MaxPool(1),))
+    swapped = network("MP1", *own, "R(MP1)").with_pooling("average")
+    assert swapped == network("AP1", *own, "R(AP1)")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Activation(Layer):
-    """Base class of activations."""
+    """Base class of activations. Scanning relies on each treating every pixel alike."""
 
     is_activation = True
 

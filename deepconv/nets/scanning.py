@@ -18,7 +18,7 @@ from deepconv import ops
 from deepconv.nets.activations import Activation, Dropout, Scale
 from deepconv.nets.fitted import Standardize, Whiten
 from deepconv.nets.forward import Net
-from deepconv.nets.layer import Layer, Shape
+from deepconv.nets.layer import Layer, Shape, is_built_in
 from deepconv.nets.maxout import Maxout
 from deepconv.nets.network import Network
 from deepconv.nets.normalization import BatchNorm, ResponseNorm
@@ -98,6 +98,8 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
     """Why `layer` treats a pixel differently according to its place in the window, if it does."""
     if layer.samples_at_test:
         return "it draws afresh for each window"
+    if not (is_built_in(layer) or isinstance(layer, Activation)):
+        return f"{type(layer).__name__} is a layer of your own, which may read the whole window"
     if isinstance(layer, Conv):
         return "it pads each window with zeros; use no padding" if layer.padding else None
     if isinstance(layer, Pool):
@@ -114,7 +116,7 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
                 return f"in it, {inner}: {reason}"
             shape = inner.output_shape(shape)
         return None
-    if type(layer) is Dense or isinstance(layer, (GlobalPool, *_ALIKE_EVERYWHERE)):
+    if isinstance(layer, (Dense, GlobalPool, *_ALIKE_EVERYWHERE)):
         return None
     return "what it does to a pixel depends on the window around it"
 

@@ -122,3 +122,19 @@ def test_with_pooling_leaves_subclasses_alone():
     own = Soft(2, temperature=3.0), subclass(nets.Residual, jnp.abs)((nets.MaxPool(1),))
     swapped = network("MP1", *own, "R(MP1)").with_pooling("average")
     assert swapped == network("AP1", *own, "R(AP1)")
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        subclass(nets.MaxPool, normalized_corners)(2),
+        subclass(nets.Conv, jnp.abs)(4, 1),
+        subclass(nets.GlobalMaxPool, lambda x: x.min((1, 2)))(),
+        subclass(nets.BatchNorm, lambda x: x - x.mean((1, 2), keepdims=True))(),
+        subclass(nets.Residual, jnp.abs)((nets.Relu(),)),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_scanning_refuses_a_subclass_by_name(layer):
+    with pytest.raises(ValueError, match=f"layer 2.*{type(layer).__name__} is a layer of your own"):
+        scanning.scanner(network("4C3", layer, "2N"), (10, 10, 2))

@@ -188,6 +188,8 @@ class Fragment(Layer):
 
     step: int
 
+    name = "fragment"  # so that the layers after it keep their numbers
+
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         step, maps = self.step, x.shape[-1]
         rows, columns = x.shape[1] // step, x.shape[2] // step

@@ -138,3 +138,16 @@ def test_with_pooling_leaves_subclasses_alone():
 def test_scanning_refuses_a_subclass_by_name(layer):
     with pytest.raises(ValueError, match=f"layer 2.*{type(layer).__name__} is a layer of your own"):
         scanning.scanner(network("4C3", layer, "2N"), (10, 10, 2))
+
+
+def test_scanning_runs_an_activation_with_its_own_parameters():
+    net = network("4C3", Leaky(), "MP2-4C2", Leaky(), "2N")
+    variables = initialize(KEY, net, IMAGES[:, :8, :8])
+    scores, _ = forward(
+        scanning.scanner(net, (8, 8, 2)).net, variables, IMAGES[:, :9, :9], train=False
+    )
+    for top, left in np.ndindex(2, 2):
+        expected, _ = forward(
+            net, variables, IMAGES[:, top : top + 8, left : left + 8], train=False
+        )
+        np.testing.assert_allclose(scores[:, top, left], expected, atol=1e-5)

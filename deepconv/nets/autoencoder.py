@@ -41,8 +41,8 @@ def encoder(net: Net) -> list[Layer]:
         plain = not isinstance(step, Conv) or step == Conv(step.maps, step.size, 1, step.padding)
         if step.inner or not plain or (isinstance(step, Conv) and step.padding >= step.size):
             raise ValueError(
-                f"{step} cannot be pre-trained; use convolutions without strides, groups, tables"
-                " or residual links"
+                f"{step} cannot be pre-trained; use built-in convolutions without strides, groups,"
+                " tables or residual links"
             )
     return steps
 
@@ -100,10 +100,12 @@ def _errors(
         places = []
         for index, step in enumerate(steps[start + 1 : stop], start + 1):
             before, x = x, run(index, x)
-            if isinstance(step, MaxPool):
+            if type(step) is MaxPool:
                 places.append(_unpooler(step, before, scope))
             elif x.shape != before.shape and x.ndim == 4:
-                raise ValueError(f"{step} cannot be pre-trained through; pool with MP")
+                raise ValueError(
+                    f"{step} cannot be pre-trained through; pool with MP, not {type(step).__name__}"
+                )
             code = x if x.ndim == 4 else code
         for unpool in reversed(places):
             code = unpool(code)

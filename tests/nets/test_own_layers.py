@@ -151,3 +151,18 @@ def test_scanning_runs_an_activation_with_its_own_parameters():
             net, variables, IMAGES[:, top : top + 8, left : left + 8], train=False
         )
         np.testing.assert_allclose(scores[:, top, left], expected, atol=1e-5)
+
+
+def unexplained(net):
+    options = {"corrupt": jnp.asarray, "train": False, "key": None, "weights": None}
+    errors = functools.partial(autoencoder.unexplained, net, dtype="float32", **options)
+    return jax.jit(errors)(initialize(KEY, net, IMAGES), IMAGES)[0]
+
+
+def test_an_autoencoder_runs_an_activation_as_written_and_refuses_other_subclasses():
+    own = unexplained(network("4C3", subclass(nets.Relu, jax.nn.gelu)(), "MP2-2N"))
+    np.testing.assert_allclose(own, unexplained(network("4C3-GELU-MP2-2N")), 1e-4)
+    with pytest.raises(ValueError, match="pool with MP, not OwnMaxPool"):
+        unexplained(network("4C3", subclass(nets.MaxPool, normalized_corners)(2), "2N"))
+    with pytest.raises(ValueError, match="built-in convolutions"):
+        autoencoder.encoder(network(subclass(nets.Conv, jnp.abs)(2, 1), "2N"))

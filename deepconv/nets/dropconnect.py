@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.nets.activations import Activation, Relu
-from deepconv.nets.layer import Layer, Shape
+from deepconv.nets.layer import Layer, Shape, is_built_in
 from deepconv.nets.weighted import Dense
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class DropConnect(Layer):
     """`800DC0.5`: 800 neurons, of whose weights and biases each training example loses that share.
 
-    At test time, an activation right after the layer is averaged over the masks by Gaussian moment
-    matching. That draws no random numbers.
+    At test time, a built-in activation right after the layer is averaged over the masks by Gaussian
+    moment matching. That draws no random numbers. Any other layer gets the mean weights' result.
     """
 
     units: int
@@ -83,13 +83,13 @@ class _MomentMatched(Layer):
         )
 
 
-def with_moment_matching(layers: Sequence[Layer]) -> list[Layer]:
-    """`layers` for test time, with each `DropConnect` and its activation joined into one step."""
-    steps: list[Layer] = []
-    for layer in layers:
-        last = steps[-1] if steps else None
-        if type(last) is DropConnect and isinstance(layer, Activation):
-            steps[-1] = _MomentMatched(last, layer)
+def with_moment_matching(named: Iterable[tuple[str, Layer]]) -> list[tuple[str, Layer]]:
+    """Named steps for test time, with each `DropConnect` and its activation joined into one."""
+    steps: list[tuple[str, Layer]] = []
+    for name, layer in named:
+        first, last = steps[-1] if steps else ("", None)
+        if type(last) is DropConnect and isinstance(layer, Activation) and is_built_in(layer):
+            steps[-1] = first, _MomentMatched(last, layer)
         else:
-            steps.append(layer)
+            steps.append((name, layer))
     return steps

@@ -24,10 +24,10 @@ def named_steps(
     layers: Sequence[Layer], *, train: bool, outermost: bool
 ) -> Iterator[tuple[str, Layer]]:
     """The steps that compute `layers`, each with the name of its variables."""
-    steps = layers if train else with_moment_matching(layers)
-    weighted = [index for index, step in enumerate(steps) if step.wants_activation]
+    steps = list(numbered(layers)) if train else with_moment_matching(numbered(layers))
+    weighted = [index for index, (_, step) in enumerate(steps) if step.wants_activation]
     output = weighted[-1] if outermost and weighted else None
-    for index, (name, step) in enumerate(numbered(steps)):
+    for index, (name, step) in enumerate(steps):
         yield OUTPUT if index == output else name, step
 
 

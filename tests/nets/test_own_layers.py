@@ -166,3 +166,11 @@ def test_an_autoencoder_runs_an_activation_as_written_and_refuses_other_subclass
         unexplained(network("4C3", subclass(nets.MaxPool, normalized_corners)(2), "2N"))
     with pytest.raises(ValueError, match="built-in convolutions"):
         autoencoder.encoder(network(subclass(nets.Conv, jnp.abs)(2, 1), "2N"))
+
+
+@pytest.mark.parametrize("before", ["5DC0", "5DC0-LINEAR"])
+def test_an_activation_after_dropconnect_has_the_same_parameters_in_both_modes(before):
+    net = network(before, Leaky(), "2N")
+    variables = initialize(KEY, net, IMAGES)
+    both = [forward(net, variables, IMAGES, train=train, key=KEY)[0] for train in (False, True)]
+    np.testing.assert_allclose(*both, atol=1e-5)

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, Union
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Shape
 from deepconv.nets.network import Network
+from deepconv.nets.sequence import every_layer
 
 if TYPE_CHECKING:
     import flax.linen as nn
@@ -19,7 +21,17 @@ Variables = dict[str, Any]
 
 
 def initialize(key: jax.Array, net: Net, sample: jax.Array, law: Init | None = None) -> Variables:
-    """New variables for `net`, with fitted layers fitted to the float NHWC images `sample`."""
+    """New variables for `net`, with fitted layers fitted to the float NHWC images `sample`.
+
+    Raises:
+        ValueError: If a layer is to be fitted to images of one colour, such as an array of ones.
+    """
+    if isinstance(net, Network) and net.fit_examples > 1 and _is_known_to_be_constant(sample):
+        fitted = next(layer for layer in every_layer(net.layers) if layer.fit_examples > 1)
+        raise ValueError(
+            f"{fitted} is fitted to the sample, whose pixels are all the same; give real training"
+            f" images, up to {net.fit_examples:,} of them"
+        )
     module = _module(net, jnp.float32, law or Init())
     keys = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
     return {"params": {}, **module.init(keys, sample, **_mode(module, train=False))}
@@ -77,6 +89,13 @@ def output_shape(net: Net, shape: Shape) -> Shape:
         return forward(net, initialize(jax.random.key(0), net, images), images, train=False)[0]
 
     return jax.eval_shape(scores, jax.ShapeDtypeStruct((1, *shape), jnp.float32)).shape[1:]
+
+
+def _is_known_to_be_constant(images: jax.Array) -> bool:
+    if isinstance(images, jax.core.Tracer) or np.ndim(images) != 4:
+        return False
+    pixels = np.asarray(images)
+    return bool((pixels == pixels[:1, :1, :1]).all())
 
 
 def _module(net: Net, dtype: Any, law: Init, axis_name: str | None = None) -> "nn.Module":

@@ -174,3 +174,9 @@ def test_an_activation_after_dropconnect_has_the_same_parameters_in_both_modes(b
     variables = initialize(KEY, net, IMAGES)
     both = [forward(net, variables, IMAGES, train=train, key=KEY)[0] for train in (False, True)]
     np.testing.assert_allclose(*both, atol=1e-5)
+
+
+@pytest.mark.parametrize("fitted", ["STD", "MEAN", "W2", "ZCA"])
+def test_a_fitted_layer_refuses_an_array_of_ones(fitted):
+    with pytest.raises(ValueError, match=f"{fitted} is fitted.*real training images"):
+        nets.initialize(KEY, nets.parse(f"{fitted}-2N"), jnp.ones((1, 4, 4, 3)))

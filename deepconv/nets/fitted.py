@@ -46,8 +46,12 @@ class Standardize(Layer):
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         axes = tuple(range(x.ndim - 1))
         mean = scope.state("mean", lambda: x.mean(axes)).value
-        factor = scope.state("factor", lambda: 1 / jnp.maximum(x.std(axes), 1e-3)).value
+        factor = scope.state("factor", lambda: self._fit(x, axes)).value
         return ((x - jnp.expand_dims(mean, axes)) * jnp.expand_dims(factor, axes)).astype(x.dtype)
+
+    def _fit(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+        """A constant map says nothing of its scale, so it keeps the one that it has."""
+        return jnp.where(x.max(axes) > x.min(axes), 1 / jnp.maximum(x.std(axes), 1e-3), 1)
 
 
 @dataclasses.dataclass(frozen=True)

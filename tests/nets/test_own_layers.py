@@ -180,3 +180,9 @@ def test_an_activation_after_dropconnect_has_the_same_parameters_in_both_modes(b
 def test_a_fitted_layer_refuses_an_array_of_ones(fitted):
     with pytest.raises(ValueError, match=f"{fitted} is fitted.*real training images"):
         nets.initialize(KEY, nets.parse(f"{fitted}-2N"), jnp.ones((1, 4, 4, 3)))
+
+
+def test_a_constant_channel_is_not_magnified():
+    sample = IMAGES * np.float32([3, 0]) + np.float32(0.3)
+    factor = nets.initialize(KEY, nets.parse("STD"), sample)["state"]["standardize0"]["factor"]
+    np.testing.assert_allclose(factor, [1 / sample[..., 0].std(), 1], 1e-5)

@@ -15,6 +15,8 @@ from deepconv.model import Model, Predictor
 from deepconv.plots import tiles
 from deepconv.plots.sheets import sheet
 
+_DRAWING = nets.StochasticPool, nets.DrawnPool
+
 
 def unpooling(key: jax.Array, model: Predictor, raw_image: Any, *, draws: int = 8) -> Figure:
     """Zeiler and Fergus's pictures of an image, rebuilt from the net's last pooled maps.
@@ -43,7 +45,7 @@ def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.
     from deepconv.nets.module import Scope  # Flax is slow to import
 
     steps = model.net.steps if isinstance(model.net, nets.Network) else ()
-    pools = [at for at, layer in enumerate(steps) if isinstance(layer, nets.StochasticPool)]
+    pools = [at for at, layer in enumerate(steps) if type(layer) in _DRAWING]
     if not pools or any(layer.inner for layer in steps[: pools[-1]]):
         raise ValueError(f"unpooling needs plain layers up to a pool such as SP3s2, got {model}")
     x = model.views(image.preprocess(model.preprocess, image.to_float(raw, model.peak)))[0]
@@ -58,7 +60,7 @@ def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.
         own = {kind: tree[name] for kind, tree in model.variables.items() if name in tree}
         rngs = {"dropout": jax.random.fold_in(key, at)}
         apply: Callable[..., Any] = functools.partial(scope.apply, own, rngs=rngs)
-        if isinstance(layer, nets.StochasticPool):
+        if isinstance(layer, nets.Pool) and at in pools:
             # The gradient of a draw puts each value where it was drawn.
             odds = jnp.where(row >= len(pools) - pools.index(at), 1, x)
             draw = functools.partial(apply, nets.DrawnPool(layer.window, layer.stride))

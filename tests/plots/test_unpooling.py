@@ -44,3 +44,18 @@ def test_the_figure_has_a_row_for_each_way_to_draw():
 def test_a_net_that_draws_nothing_is_refused():
     with pytest.raises(ValueError, match="SP3s2"):
         dc.plots.unpooling(KEY, model("1C1-MP2-2N"), RAW)
+
+
+def test_a_subclass_of_stochastic_pooling_is_not_taken_for_it():
+    class Corners(dc.nets.StochasticPool):
+        def __call__(self, x, scope):
+            return x[:, ::2, ::2]
+
+    def pictures(*layers):
+        model = dc.Model(dc.nets.Network((*layers, dc.nets.GlobalMaxPool())), {}, (4, 4, 1), ("a",))
+        return rebuilt(model, jax.random.key(0), np.full((1, 4, 4, 1), 255, np.uint8), draws=8)
+
+    with pytest.raises(ValueError, match="a pool such as SP3s2"):
+        pictures(Corners(2))
+    drawn = np.asarray(pictures(Corners(2), dc.nets.StochasticPool(2)))
+    assert len(drawn) == 2 and drawn[:, :, ::2, ::2].sum() == drawn.sum() == 16

@@ -102,6 +102,23 @@ def test_a_committee_with_filters_views_and_16_bits(tmp_path):
     check_export(dc.Committee(members), tmp_path / "committee.onnx")
 
 
+def test_subclasses_of_layers_are_exported_as_written(tmp_path):
+    class Range(nets.MaxPool):
+        def __call__(self, x, scope):
+            return super().__call__(x, scope) + super().__call__(-x, scope)
+
+    class Silu(nets.Relu):
+        def __call__(self, x, scope):
+            return nn.silu(x)
+
+    class Gated(nets.Residual):
+        def __call__(self, x, scope):
+            return x / 2 if isinstance(self.layers[0], nets.MaxPool) else x
+
+    layers = nets.Conv(4, 3), Silu(), Range(3, 2), Gated((nets.MaxPool(1),)), nets.Dense(10)
+    check_export(random_model(nets.Network(layers)), tmp_path / "own.onnx")
+
+
 class Own(nn.Module):
     sorts: bool = False
 

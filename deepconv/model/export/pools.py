@@ -56,6 +56,6 @@ def made_plain(part: Any) -> Any:
         return _Plain(part.window, part.stride, original=part)
     if type(part) is nets.Subsample:
         return _PlainSubsample(part.window)
-    if isinstance(part, nets.Network | nets.Residual):
+    if isinstance(part, nets.Network) or type(part) is nets.Residual:
         return dataclasses.replace(part, layers=tuple(map(made_plain, part.layers)))
     return part

@@ -25,7 +25,7 @@ def convolve(
 
     Args:
         x: Floating point, (batch, height, width, channels).
-        kernel: (height, width, input channels of a group, output channels). Its gradient has its own type.
+        kernel: (height, width, inputs of a group, outputs). Its gradient has its own type.
         stride: The step between outputs. The papers' skipping factor is one less.
         padding: Zeros on every side.
         groups: Each group of output channels reads only its own share of the input channels.

@@ -6,7 +6,7 @@ transposes of the same three stages.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from deepconv.backend.cpu import weights, winograd
@@ -16,7 +16,8 @@ from deepconv.backend.cpu.runtime import Memory, Team
 from deepconv.backend.cpu.shapes import Algorithm, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
 from deepconv.backend.cpu.tracing import Index, Test, least, loop, select
-from deepconv.backend.cpu.vectors import Pointer, Vector, full, remaining, round_up
+from deepconv.backend.cpu.vectors import Pointer, full, remaining, round_up
+from deepconv.backend.cpu.winograd import Grid
 
 _TILES_IN_A_SUM = 128
 _DEPTH_IN_A_TASK = 384
@@ -81,7 +82,7 @@ class Convolver(Core):
     def gather(self, slot: Index) -> None:
         for pixel, row, _ in self._input_runs(self._inputs, slot):
             matrices = self._down.inputs, self._across.inputs
-            winograd.transform(*matrices, _reader(pixel), _writer(row), self._between)
+            winograd.transform(*matrices, pixel.load, row.store, self._between)
 
     def multiply(self, each: Loop, kernel: Pointer, bands: Index) -> None:
         a = self._a
@@ -93,14 +94,15 @@ class Convolver(Core):
     def scatter(self, slot: Index) -> None:
         for pixel, row, _ in self._output_runs(slot):
             matrices = self._down.outputs, self._across.outputs
-            winograd.transform(*matrices, _reader(row), _writer(pixel), self._between)
+            winograd.transform(*matrices, row.load, pixel.store, self._between)
 
     def gather_gradient(self, slot: Index) -> None:
         for pixel, row, count in self._output_runs(slot):
             matrices = self._down.outputs.T, self._across.outputs.T
             # An odd last channel shares its word with the lane after it, which must be a number.
-            read = _reader(pixel, count if self._a.width.count % self._a.per_word else None)
-            winograd.transform(*matrices, read, _writer(row), self._between)
+            odd = self._a.width.count % self._a.per_word
+            read = pixel._replace(lanes=count if odd else None).load
+            winograd.transform(*matrices, read, row.store, self._between)
 
     def multiply_gradient(
         self, each: Loop, kernel: Pointer, bands: Index, part: Index, add: Test
@@ -124,13 +126,8 @@ class Convolver(Core):
     def scatter_gradient(self, slot: Index) -> None:
         self.stage.clear()
         for pixel, row, count in self._input_runs(self._input_gradients, slot):
-
-            def add(r: Any, c: Any, value: Vector, pixel: Any = pixel, count: Any = count) -> None:
-                place = pixel(r, c)
-                place.store(place.load() + value.first(count))
-
             matrices = self._down.inputs.T, self._across.inputs.T
-            winograd.transform(*matrices, _reader(row), add, self._between)
+            winograd.transform(*matrices, row.load, pixel._replace(lanes=count).add, self._between)
 
     def finish(self, result: Pointer) -> None:
         weights.unpack_gradient(self._team, self._a, result, self._sums, self._schedule.parts)
@@ -143,7 +140,7 @@ class Convolver(Core):
                 for group in loop(self._a.problem.step.groups):
                     yield down * self._a.down.outputs, across * self._a.across.outputs, tile, group
 
-    def _input_runs(self, matrices: _Matrices, slot: Index) -> Iterator[tuple[Any, Any, Any]]:
+    def _input_runs(self, matrices: _Matrices, slot: Index) -> Iterator[tuple[Grid, Grid, Any]]:
         """For each vector of each tile: its place in the stage, in the matrices, and its length.
 
         A run's last vector spills into the next run, which is written after it.
@@ -163,19 +160,19 @@ class Convolver(Core):
                         tap += a.across.offset(j * taps, step) * stage.pitch
                         row = first + ((i * runs + j) * a.run + at)
                         yield (
-                            _grid(corner + (tap + at), *strides),
-                            _grid(row, a.across.points * matrices.stride, matrices.stride),
+                            Grid(corner + (tap + at), *strides),
+                            Grid(row, a.across.points * matrices.stride, matrices.stride),
                             remaining(a.run, at),
                         )
 
-    def _output_runs(self, slot: Index) -> Iterator[tuple[Any, Any, Any]]:
+    def _output_runs(self, slot: Index) -> Iterator[tuple[Grid, Grid, Any]]:
         a, plane, stride = self._a, self._plane, self._outputs.stride
         for top, left, tile, group in () if self._in_place else self._each_tile(slot):
             corner = plane.row(top) + (left * plane.pitch + group * a.width.count)
             for at in loop(a.width.count, self._lanes):
                 yield (
-                    _grid(corner + at, plane.columns * plane.pitch, plane.pitch),
-                    _grid(
+                    Grid(corner + at, plane.columns * plane.pitch, plane.pitch),
+                    Grid(
                         self._outputs.at(group * a.points, tile) + at,
                         a.across.points * stride,
                         stride,
@@ -255,22 +252,3 @@ class Convolver(Core):
                 second = select(whole, second, full(0, second.element))
                 words[row // 2 * pitch + at] = paired((even + at).load_raw(), second)
         return words, pitch
-
-
-def _grid(corner: Pointer, down: int, across: int) -> Callable[[Any, Any], Pointer]:
-    def place(row: Any, column: Any) -> Pointer:
-        # The constant part comes last, where it costs no instruction.
-        terms = sorted([row * down, column * across], key=lambda term: isinstance(term, int))
-        return corner + terms[0] + terms[1]
-
-    return place
-
-
-def _reader(
-    place: Callable[[Any, Any], Pointer], count: Any = None
-) -> Callable[[Any, Any], Vector]:
-    return lambda r, c: place(r, c).load().first(count)
-
-
-def _writer(place: Callable[[Any, Any], Pointer]) -> Callable[[Any, Any, Vector], None]:
-    return lambda r, c, value: place(r, c).store(value)

@@ -9,20 +9,15 @@ import jax
 import jax.numpy as jnp
 
 from deepconv.backend.cpu import compiler
+from deepconv.backend.cpu.copying import copy_transposed
 from deepconv.backend.cpu.processor import Processor
-from deepconv.backend.cpu.products import Columns, Multiplier, paired
+from deepconv.backend.cpu.products import Columns, Multiplier, even_size, load_words, paired
 from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import row_pitch
-from deepconv.backend.cpu.tracing import least, loop, select, subroutine, when
+from deepconv.backend.cpu.tracing import least, loop, select, when
 from deepconv.backend.cpu.vectors import (
-    BYTES,
-    CACHE_LINE,
     Pointer,
-    Vector,
     round_up,
-    shuffle,
-    to_bfloat16,
-    transposed,
 )
 from deepconv.backend.lowering import Arrays
 from deepconv.backend.sequence import Steps
@@ -78,7 +73,7 @@ class _Kernel:
         down, across = -(-self.rows // tall), -(-self.columns // wide)
         blocks, words = Columns(wide, self.processor), -(-self.depth // self.per_word)
         height, pitch = blocks.height(tall), row_pitch(wide, lanes)
-        words, room = _even(words, _MOST_WORDS, lanes), round_up(tall, height)
+        words, room = round_up(even_size(words, _MOST_WORDS), lanes), round_up(tall, height)
         a_pitch = row_pitch(room if self.transpose_a else words, lanes)
         strides = (1, a_pitch) if self.transpose_a else (a_pitch, 1)
         left = team.private.take(words if self.transpose_a else room, a_pitch)
@@ -98,7 +93,7 @@ class _Kernel:
                     self._copy_along(left, a_pitch, own_a + (top * self.depth + start), rows, depth)
                 if self.transpose_b:
                     part = own_b + (first * self.depth + start)
-                    self._copy_turned(right, pitch, part, columns, depth)
+                    copy_transposed(right, pitch, part, self.depth, (columns, depth), self.per_word)
                 else:
                     part = own_b + (start * self.columns + first)
                     self._copy_across(right, pitch, part, self.columns, depth, columns)
@@ -117,7 +112,8 @@ class _Kernel:
 
     def _task_shape(self) -> tuple[int, int]:
         lanes = self.processor.lanes
-        tall, wide = _even(self.rows, _MOST_ROWS, 1), _even(self.columns, _MOST_COLUMNS, lanes)
+        tall = even_size(self.rows, _MOST_ROWS)
+        wide = round_up(even_size(self.columns, _MOST_COLUMNS), lanes)
         while (
             self.stack * -(-self.rows // tall) * -(-self.columns // wide) < _ENOUGH_TASKS
             and tall * wide * self.depth > 2 * _SMALLEST_TASK
@@ -128,21 +124,13 @@ class _Kernel:
             )
         return tall, wide
 
-    def _words(self, source: Pointer, count: Any) -> Vector:
-        """A vector of words from at most `count` neighbouring values."""
-        lanes = self.processor.lanes
-        if self.per_word == 1:
-            return source.load(count)
-        low, high = (to_bfloat16((source + at).load_raw(count - at)) for at in (0, lanes))
-        return shuffle(low, high, range(2 * lanes)).convert("bitcast", "float")
-
     def _copy_along(self, to: Pointer, pitch: int, source: Pointer, rows: Any, depth: Any) -> None:
         """(rows, depth) to (rows, words)."""
         for row in loop(rows):
             for at in loop(depth, self.processor.lanes * self.per_word):
                 here = source + (row * self.depth + at)
                 (here + 2 * _ROWS_AHEAD * self.depth).prefetch()
-                to[row * pitch + at // self.per_word] = self._words(here, depth - at)
+                to[row * pitch + at // self.per_word] = load_words(here, depth - at, self.per_word)
 
     def _copy_across(
         self, to: Pointer, pitch: int, source: Pointer, source_pitch: int, depth: Any, count: Any
@@ -159,29 +147,3 @@ class _Kernel:
                     below = (here + source_pitch).load_raw(select(k + 1 < depth, count - at, 0))
                     words = paired(here.load_raw(count - at), below)
                 to[k // self.per_word * pitch + at] = words
-
-    def _copy_turned(
-        self, to: Pointer, pitch: int, source: Pointer, count: Any, depth: Any
-    ) -> None:
-        """(count, depth) to (words, count)."""
-        lanes = self.processor.lanes
-        step = lanes * self.per_word
-
-        def square(to: Pointer, source: Pointer, count: Any, depth: Any) -> None:
-            for row in loop(lanes):
-                here = source + row * self.depth
-                for line in range(0, step, CACHE_LINE // BYTES[source.dtype]):
-                    (here + (lanes * self.depth + line)).prefetch()
-                to[row * pitch] = self._words(here, select(row < count, depth, 0))
-            for row, words in enumerate(transposed([to[row * pitch] for row in range(lanes)])):
-                to[row * pitch] = words
-
-        for at in loop(count, lanes):
-            for k in loop(depth, step):
-                places = to + (k // self.per_word * pitch + at), source + (at * self.depth + k)
-                subroutine(("turn", pitch), square, *places, count - at, depth - k)
-
-
-def _even(total: int, most: int, multiple: int) -> int:
-    """About the least size that cuts `total` into as few parts as `most` does."""
-    return round_up(-(-total // -(-total // most)), multiple)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 from deepconv.backend.cpu import winograd
+from deepconv.backend.cpu.products import even_size
 from deepconv.backend.cpu.shapes import Algorithm, Axis, Bands, Problem, Schedule
 from deepconv.backend.steps import pooled_size
 
@@ -48,7 +49,7 @@ def choose(problem: Problem, *, passes: int, prepared: bool = False) -> tuple[Al
         for algorithm in sorted(algorithms(problem), key=rough)[:_FINALISTS]
         for schedule in schedules(algorithm, backward=passes > 0)
     )
-    return min(plans, key=lambda plan: cycles(*plan, passes, prepared))
+    return min(plans, key=lambda plan: cycles(plan[0], plan[1], passes, prepared))
 
 
 def algorithms(problem: Problem) -> Iterator[Algorithm]:
@@ -91,11 +92,11 @@ def schedules(algorithm: Algorithm, *, backward: bool) -> Iterator[Schedule]:
         sizes = sorted({max(1, wanted // tiles) for wanted in (1, 12, 24, 48, 96, 192, 384, 768)})
         for parts in sorted({min(batch, n) for n in (2, 4, 8, 16, 32)}) if backward else [1]:
             parts = -(-batch // (images := -(-batch // parts)))
-            for group in {_even(images * bands.count, size) for size in sizes}:
+            for group in {even_size(images * bands.count, size) for size in sizes}:
                 yield Schedule(bands, group, False, parts)
         # In the backward pass, two bands of one image must not add to its gradient at once.
         most = batch if backward else batch * bands.count
-        for group in {_even(most, size) for size in sizes}:
+        for group in {even_size(most, size) for size in sizes}:
             yield Schedule(bands, group, True)
 
 
@@ -105,7 +106,7 @@ def without_products(problem: Problem) -> Schedule:
     rows = max(1, _OWN_CACHE // 8 // (4 * width * channels * problem.step.stride))
     pooled = pooled_size(problem.output[1], problem.window, problem.pool_stride)
     wanted = max(rows // problem.pool_stride, problem.kernel[0], problem.window - 1)
-    return Schedule(cut(problem, _even(pooled, wanted)), parts=-(-batch // -(-batch // 16)))
+    return Schedule(cut(problem, even_size(pooled, wanted)), parts=-(-batch // -(-batch // 16)))
 
 
 def least_cycles(problem: Problem, *, convolves: bool) -> float:
@@ -191,8 +192,3 @@ def _spread(tasks: int) -> float:
 def _excess(size: float, cache: float) -> float:
     """The share of `size` bytes, read over and over, that misses the cache."""
     return min(1, max(0, 1.5 * (1 - cache / max(size, 1))))
-
-
-def _even(total: int, most: int) -> int:
-    """The least size that cuts `total` into as few parts as `most` does."""
-    return -(-total // -(-total // most))

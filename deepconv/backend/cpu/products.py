@@ -12,7 +12,7 @@ from typing import Any
 from deepconv.backend.cpu import tracing
 from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.tracing import Index, Test, Variable, loop, when
-from deepconv.backend.cpu.vectors import Pointer, Vector, full, to_bfloat16, zipped
+from deepconv.backend.cpu.vectors import Pointer, Vector, full, shuffle, to_bfloat16, zipped
 
 _MOST_ROWS = 12
 _WORDS_IN_CACHE = 320
@@ -48,7 +48,7 @@ class Columns:
         """The rows of one block of sums, such that `rows` leave few of them idle."""
         spare = self.processor.registers - self.widest - 1
         most = min(_MOST_ROWS, spare // self.widest, max(6, 24 // self.widest))
-        return -(-rows // -(-rows // most))
+        return even_size(rows, most)
 
     def span(self, block: Index) -> tuple[Any, Any]:
         """The first column and the width of a block. The wider blocks come first."""
@@ -140,8 +140,22 @@ def paired(first: Vector, second: Vector) -> Vector:
     )
 
 
+def load_words(source: Pointer, count: Index, per_word: int) -> Vector:
+    """A vector of words from at most `count` neighbouring values."""
+    if per_word == 1:
+        return source.load(count)
+    lanes = tracing.target().lanes
+    low, high = (to_bfloat16((source + at).load_raw(count - at)) for at in (0, lanes))
+    return shuffle(low, high, range(2 * lanes)).convert("bitcast", "float")
+
+
+def even_size(total: int, most: int) -> int:
+    """The least size that cuts `total` into as few parts as `most` does."""
+    return -(-total // -(-total // most))
+
+
 def depth_chunks(words: int) -> Iterator[tuple[Any, Any]]:
     """A loop over the start and the length of nearly equal parts of the summed axis."""
-    length = -(-words // -(-words // _WORDS_IN_CACHE))
+    length = even_size(words, _WORDS_IN_CACHE)
     for start in loop(words, length):
         yield start, tracing.least(length, words - start)

@@ -6,10 +6,11 @@ What follows then needs no test of bounds, and may read a little past the end of
 from collections.abc import Iterator
 from typing import Any
 
+from deepconv.backend.cpu.copying import copy_pixels
 from deepconv.backend.cpu.runtime import Memory
 from deepconv.backend.cpu.shapes import Bands, Problem
 from deepconv.backend.cpu.tracing import Index, Test, loop, select, target, when
-from deepconv.backend.cpu.vectors import Pointer, copy, fill, remaining, round_up
+from deepconv.backend.cpu.vectors import Pointer, fill
 
 
 class Stage:
@@ -68,29 +69,3 @@ class Stage:
             theirs = images + (image * self._height + source) * (self._width * self._channels)
             inside = (source >= 0) & (source < self._height)
             yield row, self.values + row * self.line, theirs, inside, select(inside, False, True)
-
-
-def copy_pixels(
-    to: Pointer,
-    to_pitch: int,
-    source: Pointer,
-    source_pitch: int,
-    pixels: int,
-    channels: int,
-    *,
-    add: bool = False,
-) -> None:
-    """Copies between rows of pixels. Only a pitch of whole vectors is read or written past."""
-    lanes = target().lanes
-    if to_pitch == source_pitch == channels:
-        copy(to, source, pixels * channels, add=add)
-        return
-    padded = round_up(channels, lanes)
-    for pixel in loop(pixels):
-        for at in loop(channels, lanes, unroll=4):
-            some = remaining(channels, at)
-            value = (source + (pixel * source_pitch + at)).load(
-                some if source_pitch < padded else None
-            )
-            place, some = to + (pixel * to_pitch + at), some if to_pitch < padded else None
-            place.store(place.load(some) + value if add else value, some)

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from deepconv.backend.cpu import compiler, winograd
+from deepconv.backend.cpu.copying import copy_transposed
 from deepconv.backend.cpu.products import paired
 from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import Algorithm
-from deepconv.backend.cpu.tracing import least, loop, select, subroutine, target
-from deepconv.backend.cpu.vectors import Pointer, Vector, remaining, round_up, transposed
+from deepconv.backend.cpu.tracing import least, loop, select
+from deepconv.backend.cpu.vectors import Pointer, Vector, remaining, round_up
+from deepconv.backend.cpu.winograd import Grid
 
 _ROWS_IN_A_TASK = 64
 
@@ -48,103 +50,59 @@ class _Packer:
         return sides[::-1] if self.transpose else sides
 
     def __call__(self, team: Team, kernel: Pointer, result: Pointer) -> None:
+        """A task copies some rows of one block of columns for every tap, and transforms them."""
         a, (rows, columns) = self.algorithm, self.sides
         lanes, taps, words = a.problem.processor.lanes, a.down.size * a.across.size, a.words(rows)
-        down, across = (winograd.transforms(*axis[:2]).weights for axis in (a.down, a.across))
-        widest, chunks = columns.widest * lanes, -(-rows.count // _ROWS_IN_A_TASK)
-        block = team.private.take(taps, _ROWS_IN_A_TASK, widest)
-        between, evens = team.private.take(2 * a.points, lanes), team.private.take(a.points, lanes)
-        matrix = words * columns.padded
+        pitch, chunks = columns.widest * lanes, -(-rows.count // _ROWS_IN_A_TASK)
+        block, tap_size = team.private.take(taps, _ROWS_IN_A_TASK, pitch), _ROWS_IN_A_TASK * pitch
+        memory, matrix = team.private.take(2, a.points, lanes), words * columns.padded
         team.cycles = a.matrices * rows.count * columns.vectors * 8
         for task in team.share(a.problem.step.groups * columns.blocks * chunks):
             group, top = task // (columns.blocks * chunks), task % chunks * _ROWS_IN_A_TASK
             left, width = columns.span(task // chunks % columns.blocks)
-            height = select(top + _ROWS_IN_A_TASK < rows.count, _ROWS_IN_A_TASK, rows.count - top)
+            height = least(_ROWS_IN_A_TASK, rows.count - top)
+            sides = height, least(width, columns.count - left)
             for tap in loop(taps):
-                self._load(
-                    block + tap * (_ROWS_IN_A_TASK * widest),
-                    kernel,
-                    tap,
-                    group,
-                    top,
-                    left,
-                    height,
-                    width,
-                )
-            first = result + (
-                group * (a.points * matrix) + left * words + top // a.per_word * width
-            )
+                own = kernel + (tap * (a.depth.count * a.problem.kernel[3]) + group * a.width.count)
+                self._copy(block + tap * tap_size, pitch, own, top, left, sides)
+            first = result + group * (a.points * matrix) + left * words
             for row in loop(height, a.per_word):
                 for at in loop(width, lanes):
-                    out = first + (row // a.per_word * width + at)
-                    for half in range(a.per_word):
-                        source = block + ((row + half) * widest + at)
-
-                        def read(r: Any, c: Any, source: Pointer = source) -> Vector:
-                            return source[(r * a.across.size + c) * (_ROWS_IN_A_TASK * widest)]
-
-                        def write(
-                            r: Any, c: Any, v: Vector, out: Pointer = out, half: int = half
-                        ) -> None:
-                            point = r * a.across.points + c
-                            if half < a.per_word - 1:
-                                evens[point * lanes] = v
-                            else:
-                                out[point * matrix] = paired(evens[point * lanes], v) if half else v
-
-                        winograd.transform(down, across, read, write, between)
-
-    def _load(
-        self,
-        block: Pointer,
-        kernel: Pointer,
-        tap: Any,
-        group: Any,
-        top: Any,
-        left: Any,
-        height: Any,
-        width: Any,
-    ) -> None:
-        """Copies part of one tap's matrix, with zeros beyond its edges."""
-        a, (rows, columns) = self.algorithm, self.sides
-        lanes, pitch = a.problem.processor.lanes, a.problem.kernel[3]
-        source, widest = (
-            kernel + (tap * (a.depth.count * pitch) + group * a.width.count),
-            columns.widest * lanes,
-        )
-        if not self.transpose:
-            for row in loop(height + height % a.per_word):
-                for at in loop(width, lanes):
-                    count = select(row < height, columns.count - (left + at), 0)
-                    block[row * widest + at] = (source + ((top + row) * pitch + left + at)).load(
-                        count
+                    tile = Grid(block + (row * pitch + at), a.across.size * tap_size, tap_size)
+                    word = first + ((top + row) // a.per_word * width + at)
+                    self._transform(
+                        tile, pitch, Grid(word, a.across.points * matrix, matrix), memory
                     )
+
+    def _copy(
+        self, to: Pointer, pitch: int, matrix: Pointer, top: Any, left: Any, sides: tuple[Any, Any]
+    ) -> None:
+        """Part of one tap's matrix, with zeros up to whole words and vectors."""
+        a, (height, width) = self.algorithm, sides
+        lanes, its_pitch = a.problem.processor.lanes, a.problem.kernel[3]
+        if self.transpose:
+            copy_transposed(
+                to, pitch, matrix + (left * its_pitch + top), its_pitch, (width, height)
+            )
             return
-        for at in loop(width, lanes):
-            for row in loop(height, lanes):
-                load_transposed(
-                    block + (row * widest + at),
-                    widest,
-                    source + ((left + at) * pitch + top + row),
-                    pitch,
-                    columns.count - (left + at),
-                    rows.count - (top + row),
-                )
+        for row in loop(height + height % a.per_word):
+            for at in loop(width, lanes):
+                source = matrix + ((top + row) * its_pitch + left + at)
+                to[row * pitch + at] = source.load(select(row < height, width - at, 0))
 
+    def _transform(self, tile: Grid, pitch: int, words: Grid, memory: Pointer) -> None:
+        """In bfloat16, a word also holds the tile that lies `pitch` further."""
+        a, lanes = self.algorithm, self.algorithm.problem.processor.lanes
+        matrices = [winograd.transforms(*axis[:2]).weights for axis in (a.down, a.across)]
+        evens = Grid(memory + a.points * lanes, a.across.points * lanes, lanes)
 
-def load_transposed(
-    to: Pointer, to_pitch: int, source: Pointer, pitch: int, rows: Any, columns: Any
-) -> None:
-    """Writes a square of vectors: the transpose of at most so many `rows` and `columns`."""
+        def store_pair(row: Any, column: Any, odd: Vector) -> None:
+            words.store(row, column, paired(evens.load(row, column), odd))
 
-    def body(to: Pointer, source: Pointer, rows: Any, columns: Any) -> None:
-        lanes = target().lanes
-        for row in loop(lanes):
-            to[row * to_pitch] = (source + row * pitch).load(select(row < rows, columns, 0))
-        for row, value in enumerate(transposed([to[row * to_pitch] for row in range(lanes)])):
-            to[row * to_pitch] = value
-
-    subroutine(("transpose", to_pitch, pitch, source.dtype), body, to, source, rows, columns)
+        writers = [words.store] if a.per_word == 1 else [evens.store, store_pair]
+        for half, write in enumerate(writers):
+            own = tile._replace(corner=tile.corner + half * pitch)
+            winograd.transform(matrices[0], matrices[1], own.load, write, memory)
 
 
 def sums_shape(a: Algorithm) -> tuple[int, int]:
@@ -170,17 +128,13 @@ def unpack_gradient(team: Team, a: Algorithm, result: Pointer, sums: Pointer, pa
                     total[at] = total[at] + other[at]
         for row in loop(height):
             for at in loop(a.width.count, lanes):
-                source = first + (row * a.width.padded + at)
-                out = result + ((top + row) * pitch + group * a.width.count + at)
-
-                def read(r: Any, c: Any, source: Pointer = source) -> Vector:
-                    return source[(r * a.across.points + c) * matrix]
-
-                def write(r: Any, c: Any, v: Vector, out: Pointer = out, at: Any = at) -> None:
-                    tap = (r * a.across.size + c) * (a.depth.count * pitch)
-                    (out + tap).store(v, remaining(a.width.count, at))
-
-                winograd.transform(down, across, read, write, between)
+                tile = Grid(first + (row * a.width.padded + at), a.across.points * matrix, matrix)
+                corner, tap = (
+                    (top + row) * pitch + group * a.width.count + at,
+                    a.depth.count * pitch,
+                )
+                taps = Grid(result + corner, a.across.size * tap, tap, remaining(a.width.count, at))
+                winograd.transform(down, across, tile.load, taps.store, between)
 
 
 def sums_stride(a: Algorithm) -> int:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepconv.backend.cpu.tracing import loop, target
+from deepconv.backend.cpu.tracing import Index, loop, target
 from deepconv.backend.cpu.vectors import Pointer, Vector, full
 
 MOST_POINTS = 10
@@ -53,6 +53,30 @@ def error_growth(outputs: int, taps: int) -> float:
     inputs, weights, back = transforms(outputs, taps)
     squares = (inputs**2).sum(1) * (weights**2).sum(1) * (back**2).sum(0)
     return float(np.sqrt(squares.sum() / (outputs * taps)))
+
+
+class Grid(NamedTuple):
+    """A tile of vectors in memory. With `lanes`, the rest of a vector is left out."""
+
+    corner: Pointer
+    down: int
+    across: int
+    lanes: Index | None = None
+
+    def place(self, row: Index, column: Index) -> Pointer:
+        # The constant part comes last, where it costs no instruction.
+        terms = sorted([row * self.down, column * self.across], key=lambda t: isinstance(t, int))
+        return self.corner + terms[0] + terms[1]
+
+    def load(self, row: Index, column: Index) -> Vector:
+        return self.place(row, column).load().first(self.lanes)
+
+    def store(self, row: Index, column: Index, value: Vector) -> None:
+        self.place(row, column).store(value, self.lanes)
+
+    def add(self, row: Index, column: Index, value: Vector) -> None:
+        place = self.place(row, column)
+        place.store(place.load() + value.first(self.lanes))
 
 
 def transform(

@@ -17,6 +17,15 @@ NETS = {
     "signs": "3x48x48-100C7-MP2-150C4-MP2-250C4-MP2-300N-43N",
     "norb": "6x96x96-300C6s2-MP2-500C4-MP4-500N-5N",
 }
+ROWS = {
+    NETS["stochastic"]: ("cifar10", "pooling/stochastic"),
+    NETS["max"]: ("cifar10", "pooling/max"),
+    NETS["mnist"]: ("mnist", "columns/original"),
+    NETS["cifar-300"]: ("cifar10", "maps/300M-translated"),
+    NETS["signs"]: ("traffic_signs", "single/original"),
+    NETS["norb"]: ("norb", "preprocessing/translated"),
+}
+"""The experiment and the row that train a net."""
 NAMED_NETS = (
     "lenet5",
     "mlp-1000-500",
@@ -152,6 +161,7 @@ def catalogue(device: str, seed: int) -> list[Case]:
         Case("distort/mnist", "distort", NETS["mnist"]),
         Case("distort/signs", "distort", NETS["signs"]),
         *(predict(f"predict/{name}", net) for name, (net, _) in drawn.items()),
+        *(Case(f"predict-one/{name}", "predict", net, 1) for name, (net, _) in drawn.items()),
         *(train(f"named/{name}", nets.NAMED[name], fewest=8) for name in NAMED_NETS),
         Case("memory/1x", "memory", _LIGHT_NET, examples=12_800),
         Case("memory/10x", "memory", _LIGHT_NET, examples=128_000),

@@ -1,5 +1,6 @@
 """Measures one case: builds every variant, drops the slow ones, and times the rest in turns."""
 
+import collections
 import dataclasses
 import itertools
 import statistics
@@ -7,28 +8,37 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.cases import SCALES, Case
-from benchmarks.job import Variant
+from benchmarks.cases import ROWS, SCALES, Case
+from benchmarks.job import RECIPES, Variant
 from benchmarks.pool import Pool, Worker
 
 ROUNDS, ROUNDS_OF_LONG_TURNS = 5, 3
 LONG_TURN_SECONDS = 1.5
 FAR_BEHIND = 0.7
 """A variant under this share of its side's best takes no more turns."""
-OUT_OF_REACH = 0.25
+OUT_OF_REACH = 0.1
 """Nor does one with long turns, under this share of the best of all sides."""
+WORTH_COMPILING = 0.25
+"""A committee's layout is compiled if it has this share of PyTorch's best eager speed."""
 BUSY = 0.2
 """Turns are disturbed if other programs take this share of the CPU."""
+COMPILED_WORK = ("train", "predict", "distort")
 
 
-def variants(case: Case, sides: Sequence[str], device: str) -> list[Variant]:
+def variants(pool: Pool, case: Case, sides: Sequence[str]) -> list[Variant]:
     """Every way to do `case`, apart from `torch.compile`, which depends on the first results."""
-    found = []
+    found, device = [], pool.device
     for side in sides:
         if side == "flax" and (case.members > 1 or case.work not in ("train", "predict")):
             continue
+        if side in (*RECIPES, "baseline") and not case.name.startswith("train/"):
+            continue
+        if side == "experiment" and case.net not in ROWS:
+            continue
         precisions, layouts, pieces = ["float32", "bfloat16"], [""], {0}
-        if case.work in ("distort", "memory"):
+        if side in RECIPES:
+            precisions = ["auto"]
+        if pool.held or case.work in ("distort", "memory"):
             precisions = ["float32"]
         if case.members > 1 and (side == "torch" or case.work == "train"):
             layouts = ["loop", "grouped"] + ["streams"] * (side == "torch" and device == "gpu")
@@ -39,19 +49,21 @@ def variants(case: Case, sides: Sequence[str], device: str) -> list[Variant]:
     return found
 
 
-def measure(pool: Pool, case: Case, sides: Sequence[str], *, prepare: bool) -> list[dict[str, Any]]:
-    """A record for each variant. With `prepare`, it stops once everything has been compiled."""
-    workers = _build(pool, case, variants(case, sides, pool.device))
+def measure(pool: Pool, case: Case, sides: Sequence[str]) -> list[dict[str, Any]]:
+    """A record for each variant."""
+    workers = _build(pool, case, variants(pool, case, sides))
+    entered = collections.Counter(worker.variant.side for worker in workers)
+    # A second trial only helps to choose among a side's variants; PyTorch's compiled ones follow.
+    rivals = [w for w in workers if entered[w.variant.side] > 1 or w.variant.side == "torch"]
     with pool.alone() as finished:
-        timed = [w for w in workers if w.variant.side == "torch" or not prepare]
-        _round(pool, timed)
-        _round(pool, [w for w in timed if w.turn_seconds < LONG_TURN_SECONDS])
-        finished += workers if prepare else _hopeless(workers)
-    if case.work in ("train", "predict", "distort"):
+        _round(pool, workers)
+        _round(pool, [w for w in rivals if w.turn_seconds < LONG_TURN_SECONDS])
+        finished += _hopeless(workers)
+    if case.work in COMPILED_WORK:
         workers += _build(pool, case, _worth_compiling(workers))
     with pool.alone() as finished:
         finished += workers
-        if not prepare and case.work != "memory":
+        if case.work != "memory":
             _final_rounds(pool, [worker for worker in workers if worker.alive])
     if pool.device == "cpu" and case.work != "memory":
         for worker in workers:
@@ -103,7 +115,7 @@ def _worth_compiling(workers: Sequence[Worker]) -> list[Variant]:
     return [
         dataclasses.replace(worker.variant, compiled=True)
         for worker in winners.values()
-        if max(worker.rates) > OUT_OF_REACH * _best(eager)
+        if max(worker.rates) > WORTH_COMPILING * _best(eager)
     ]
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 RATE, MOMENTUM = 0.001, 0.9
 DISTORTION = {"rotate_degrees": 15, "scale": 0.15, "elastic_alpha": 36, "elastic_sigma": 6}
+RECIPES = ("default", "experiment")
+"""The sides on which deepconv trains as its users do, and not with plain SGD."""
 CHAIN = 16
 """Distortions in one call, since in training they are part of a longer program."""
 
@@ -17,8 +19,9 @@ class Variant:
     """One way in which one side can do a case.
 
     Attributes:
-        side: "deepconv", "torch" or "flax".
-        precision: "float32" or "bfloat16".
+        side: "deepconv", "torch" or "flax"; deepconv with the "default" recipe or with that of an
+            "experiment"; or "baseline", which is deepconv from another checkout.
+        precision: "float32" or "bfloat16"; "auto" for a recipe's own choice.
         layout: How a committee's members share the device: "loop", "grouped" or "streams".
         piece: The most images that a peer predicts at once; 0 for all.
         compiled: Whether PyTorch uses `torch.compile`.
@@ -77,14 +80,21 @@ class Job(NamedTuple):
 
 
 def repeating(
-    images: int, once: Callable[[], Any], wait: Callable[[Any], Any] = lambda result: None
+    images: int,
+    once: Callable[[], Any],
+    wait: Callable[[Any], Any] = lambda result: None,
+    *,
+    warm_up: Callable[[], Any] | None = None,
 ) -> Job:
-    """The job of calling `once` again and again, and waiting for the last result. It is warm."""
+    """The job of calling `once` again and again, and waiting for the last result.
+
+    It is warm, from one call of `warm_up` or else of `once`.
+    """
 
     def run(repeats: int) -> None:
         for _ in range(repeats):
             result = once()
         wait(result)
 
-    run(1)
+    wait((warm_up or once)())
     return Job(images, run)

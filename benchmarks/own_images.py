@@ -1,6 +1,7 @@
 """Measures the `deepconv` command on folders of image files, with no flags, beside PyTorch.
 
 python -m benchmarks.own_images [CASE ...] [--json FILE] [--folder DIR] [--seeds N]
+    [--avx2] [--float32]
 """
 
 import argparse
@@ -21,7 +22,14 @@ import numpy as np
 from PIL import Image
 
 import deepconv as dc
-from benchmarks.standalone import in_fresh_process, in_turns, setting, timed
+from benchmarks.standalone import (
+    in_fresh_process,
+    in_turns,
+    parse_with_processor,
+    precisions,
+    setting,
+    timed,
+)
 from deepconv import files
 from deepconv.data import parallel
 
@@ -101,7 +109,7 @@ def _cifar_model(folder: Path) -> Path:
     return saved
 
 
-def predict(folder: Path) -> Record:
+def predict(folder: Path, flags: argparse.Namespace) -> Record:
     """From 10,000 files to their labels, with both sides warm and the same network."""
     from benchmarks.cases import describe
     from benchmarks.sides import own_images_torch
@@ -117,7 +125,7 @@ def predict(folder: Path) -> Record:
             list(classify.answers(model, read, images, precision))
 
     record = {}
-    for precision in dict.fromkeys(["float32", dc.ops.compute_dtype().name]):
+    for precision in precisions(flags):
         ours(precision)
         jobs: dict[str, Callable[[], object]] = {"deepconv": partial(ours, precision)}
         for mode in ("eager", "compiled"):
@@ -165,14 +173,15 @@ def export(folder: Path) -> Record:
 
 
 def main() -> None:
-    others = {"predict": predict, "start": start, "export": export}
+    others: dict[str, Callable[[Path], Record]]
+    others = {"predict": lambda folder: predict(folder, flags), "start": start, "export": export}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join([*SOURCES, *others])}; or all")
     parser.add_argument("--json", type=Path, help="add the results to this file")
     parser.add_argument("--folder", type=Path, help="keep images and models here, for further runs")
     parser.add_argument("--seeds", type=int, default=1, help="how often to train on each set")
     parser.add_argument("--shared", action="store_true", help="record that other jobs ran too")
-    flags = parser.parse_args()
+    flags = parse_with_processor(parser)
     if unknown := set(flags.cases) - {*SOURCES, *others}:
         parser.error(f"no such case: {', '.join(unknown)}")
 
@@ -184,12 +193,13 @@ def main() -> None:
             else:
                 measured = {"runs": [train(case, folder, seed) for seed in range(flags.seeds)]}
             words = [case] if case in others else [case, f"--seeds={flags.seeds}"]
+            words += ["--avx2"] * flags.avx2 + ["--float32"] * flags.float32
             measured |= setting("own_images", words, ["torch", "onnxruntime"])
             measured["shared"] = flags.shared
             print(json.dumps({case: measured}, indent=1), flush=True)
             if flags.json:
                 earlier = files.read_json(flags.json) if flags.json.exists() else {}
-                files.write_json(flags.json, earlier | {case: measured})
+                files.write_json(flags.json, earlier | {case + " avx2" * flags.avx2: measured})
 
 
 if __name__ == "__main__":

@@ -12,10 +12,12 @@ PAGE = ROOT / "docs" / "speed.md"
 
 def refreshed(page: str, folder: Path) -> str:
     """`page`, with new text between `<!-- NAME -->` and `<!-- /NAME -->` for each section."""
-    paths = {device: folder / f"{device}.json" for device in ("cpu", "gpu")}
+    paths = {device: folder / f"{device}.json" for device in ("cpu", "cpu-avx2", "gpu")}
     results = {device: files.read_json(path) for device, path in paths.items() if path.exists()}
-    sections = {device: report.tables(measured) for device, measured in results.items()}
-    if len(results) == 2:
+    sections = {
+        device: report.tables(measured, costs=False) for device, measured in results.items()
+    }
+    if {"cpu", "gpu"} <= results.keys():
         sections["gain"] = _gain(results["cpu"], results["gpu"])
     if (folder / "record.json").exists():
         sections["record"] = _record(files.read_json(folder / "record.json"))
@@ -24,7 +26,9 @@ def refreshed(page: str, folder: Path) -> str:
         text = sections.get(match[1]) or "This is unmeasured."
         return f"<!-- {match[1]} -->\n\n{text}\n\n<!-- /{match[1]} -->"
 
-    return re.sub(r"<!-- (cpu|gpu|gain|record) -->.*?<!-- /\1 -->", fill, page, flags=re.DOTALL)
+    return re.sub(
+        r"<!-- (cpu|cpu-avx2|gpu|gain|record) -->.*?<!-- /\1 -->", fill, page, flags=re.DOTALL
+    )
 
 
 def _gain(cpu: report.Json, gpu: report.Json) -> str:

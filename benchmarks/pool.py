@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import ROOT
+from benchmarks import ROOT, avx2
 from benchmarks.cases import Case
 from benchmarks.job import Variant
 from deepconv import host
@@ -27,8 +27,8 @@ CORES = host.core_count()
 class Worker:
     """A contender's process, and what has been measured of it."""
 
-    def __init__(self, variant: Variant) -> None:
-        self.variant = variant
+    def __init__(self, variant: Variant, checkout: Path) -> None:
+        self.variant, self._checkout = variant, checkout
         self.rates: list[float] = []
         self.others: list[float] = []  # the share of the CPU that other programs took in each turn
         self.facts: dict[str, Any] = {}
@@ -44,7 +44,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            cwd=ROOT,
+            cwd=self._checkout,
             env=environment,
         )
         self.alive = True
@@ -60,7 +60,7 @@ class Worker:
             return json.loads(line)
         if answered:
             self._log.seek(0)
-            text = self._log.read().replace(sys.prefix, "").replace(f"{ROOT}/", "")
+            text = self._log.read().replace(sys.prefix, "").replace(f"{self._checkout}/", "")
             self.facts["failed"] = text.strip()[-1500:] or "killed"
         else:
             self.facts["unfinished"] = True
@@ -117,17 +117,33 @@ class Pool:
     Attributes:
         deadline: The `time.monotonic()` at which everything stops.
         last_build: The earlier one at which builds are given up, to time what is ready.
+        held: Whether every worker is held to AVX2.
+        checkouts: Where deepconv, and the baseline if there is one, run from.
     """
 
-    def __init__(self, device: str, jobs: int, seconds: float) -> None:
-        self.device = device
+    def __init__(
+        self,
+        device: str,
+        jobs: int,
+        seconds: float,
+        *,
+        held: bool = False,
+        baseline: Path | None = None,
+    ) -> None:
+        self.device, self.held = device, held
+        self.checkouts = {"deepconv": ROOT} | ({"baseline": baseline} if baseline else {})
         self.deadline = time.monotonic() + seconds
         self.last_build = self.deadline - min(20, seconds / 8)
         self.environment = os.environ | {
             "JAX_PLATFORMS": "cuda" if device == "gpu" else "cpu",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "TORCHINDUCTOR_COMPILE_THREADS": str(max(1, CORES // jobs)),
+            # Or each worker would import PyTorch again for every instruction set that it probes.
+            "TORCHINDUCTOR_VEC_ISA_OK": "1",
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONSAFEPATH": "",  # a worker imports from its own checkout
         }
+        self.environment |= avx2.variables() if held else {}
         self._slots, self._floor = threading.Semaphore(jobs), threading.RLock()
         self._workers: list[Worker] = []
         self._building: set[Worker] = set()
@@ -135,7 +151,9 @@ class Pool:
 
     def build(self, case: Case, variant: Variant) -> Worker:
         """Starts a worker, and waits until it has compiled its job."""
-        worker = Worker(variant)
+        worker = Worker(variant, self.checkouts.get(variant.side, ROOT))
+        if variant.side == "baseline":  # in its own checkout, it is deepconv
+            variant = dataclasses.replace(variant, side="deepconv")
         order = case.plain() | {"variant": dataclasses.asdict(variant), "device": self.device}
         with self._slots:
             with self._floor:

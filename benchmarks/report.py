@@ -1,7 +1,8 @@
 """Turns measurements into Markdown tables and a chart."""
 
+import itertools
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from benchmarks.cases import PRODUCT
 from deepconv.table import Table
 
 PEERS = {"torch": "PyTorch", "flax": "plain Flax"}
-SIDES = {"deepconv": "deepconv", **PEERS}
+RECIPES = {"default": "the default recipe", "experiment": "the experiment's recipe"}
+OURS = {"deepconv": "deepconv", **RECIPES}
+SIDES = {**OURS, **PEERS, "baseline": "the baseline"}
 GROUPS = {
     "train": "Training",
     "named": "Training the other papers' nets",
@@ -27,10 +30,16 @@ def best(case: Json, side: str) -> Json | None:
     return max(timed, key=lambda record: (len(record["rates"]), record["rate"]), default=None)
 
 
-def ratio(case: Json, peer: str) -> float | None:
-    """deepconv's speed over the peer's."""
-    ours, theirs = best(case, "deepconv"), best(case, peer)
+def ratio(case: Json, peer: str, side: str = "deepconv") -> float | None:
+    """The speed of one of deepconv's sides over the peer's."""
+    ours, theirs = best(case, side), best(case, peer)
     return ours["rate"] / theirs["rate"] if ours and theirs else None
+
+
+def memory_ratio(case: Json) -> float | None:
+    """deepconv's peak memory over PyTorch's, each in its fastest variant."""
+    ours, theirs = best(case, "deepconv"), best(case, "torch")
+    return ours["peak_megabytes"] / theirs["peak_megabytes"] if ours and theirs else None
 
 
 def disturbed(case: Json) -> bool:
@@ -51,9 +60,10 @@ def line(case: Json) -> str:
     return f"{case['name']}: {rates or 'done'}" + " (disturbed by other programs)" * disturbed(case)
 
 
-def tables(results: Json) -> str:
+def tables(results: Json, *, costs: bool = True) -> str:
     """Everything that one device has measured."""
-    parts = [*_settings(results), *_summary(results), *_speeds(results), *_costs(results)]
+    parts = [_setting(results), *_summary(results), *_speeds(results)]
+    parts += _costs(results) if costs else []
     return "\n\n".join([*parts, *_memory(results), *_startup(results), *_gaps(results)])
 
 
@@ -66,40 +76,68 @@ def _times(value: float | None) -> str:
 
 
 def _table(title: str, header: list[str], rows: list[list[str]]) -> list[str]:
+    """Empty columns are left out."""
+    kept = [any(column) for column in zip(*rows, strict=True)]
+    header, *rows = ([*itertools.compress(row, kept)] for row in (header, *rows))
     return [title, repr(Table(header, rows))] if rows else []
 
 
-def _settings(results: Json) -> Iterator[str]:
-    lines: dict[str, None] = {}
-    for case in results["cases"].values():
-        run = case["run"]
-        versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-        machine = f"{run['cores']} cores of {run['processor']}"
-        lines[f"- `{run['command']}` at commit {run['commit']}: {machine}; {versions}."] = None
-    yield "\n".join(lines)
-    records = [record for case in results["cases"].values() for record in case["contenders"]]
-    if cards := {record.get("device", "cpu") for record in records} - {"cpu"}:
-        yield f"GPU: {', '.join(sorted(cards))}."
+def _rivals(results: Json) -> dict[str, str]:
+    """The peers' names, and the baseline's."""
+    versions = {case["run"].get("baseline") for case in results["cases"].values()} - {None}
+    return PEERS | {"baseline": f"version {' or '.join(sorted(versions))}"}
+
+
+def _setting(results: Json) -> str:
+    cases = results["cases"].values()
+    runs = [case["run"] for case in cases]
+
+    def listed(words: Iterable[str]) -> str:
+        return ", ".join(dict.fromkeys(words))
+
+    commands = {run["command"] for run in runs}
+    how = f"`{min(commands)}`" if len(commands) == 1 else "The commands in the JSON file"
+    cards = [r["device"] for c in cases for r in c["contenders"] if r.get("device", "cpu") != "cpu"]
+    machine = listed([*cards, *(f"{run['cores']} cores of {run['processor']}" for run in runs)])
+    held = ", held to AVX2" * results["device"].endswith("avx2")
+    versions = listed(" ".join(pair) for run in runs for pair in run["versions"].items())
+    return f"{how}, at {listed(run['commit'] for run in runs)}: {machine}{held}; {versions}."
 
 
 def _summary(results: Json) -> Iterator[str]:
     if busy := [f"`{name}`" for name, case in results["cases"].items() if disturbed(case)]:
         yield f"**Disturbed by other programs, and not to be trusted:** {', '.join(busy)}."
-    rows = []
-    for group, title in GROUPS.items():
-        row = [title]
-        for peer in PEERS:
-            found = [r for case in races(results, group) if (r := ratio(case, peer))]
-            mean = _times(statistics.geometric_mean(found)) if found else ""
-            row.append(mean and f"{mean} (lowest {_times(min(found))} of {len(found)})")
-        rows += [row] * any(row[1:])
-    header = ["Work", *(f"Against {name}" for name in PEERS.values())]
+
+    def cell(group: str, side: str, peer: str) -> str:
+        found = {c["name"]: r for c in races(results, group) if (r := ratio(c, peer, side))}
+        if not found:
+            return ""
+        mean, lowest = statistics.geometric_mean(found.values()), min(found, key=found.__getitem__)
+        name = lowest.partition("/")[2]
+        return f"{_times(mean)} (lowest {_times(found[lowest])} of {len(found)}: `{name}`)"
+
+    rivals = _rivals(results)
+    # The recipes do more than the plain SGD of the others, and are set against PyTorch alone.
+    pairs = [("deepconv", peer) for peer in rivals] + [(side, "torch") for side in RECIPES]
+    suffixes = {"deepconv": ""} | {side: f" with {name}" for side, name in RECIPES.items()}
+    rows = [
+        [title + suffix, *cells]
+        for group, title in GROUPS.items()
+        for side, suffix in suffixes.items()
+        if any(cells := [cell(group, side, p) if (side, p) in pairs else "" for p in rivals])
+    ]
+    header = ["Work", *(f"Against {name}" for name in rivals.values())]
     yield from _table("**deepconv's speed over its peers'**, in geometric mean.", header, rows)
+    nets = [case for case in results["cases"].values() if case["name"] != PRODUCT]
+    peaks = [(r, case["name"]) for case in nets if (r := memory_ratio(case))]
+    if peaks:
+        worst, name = max(peaks)
+        yield f"Peak memory is at most {_times(worst)} PyTorch's, in `{name}`."
     losses = [
-        f"`{case['name']}` ({name}, by {_times(1 / r)})"
+        f"`{case['name']}`{suffixes[side]} ({rivals[peer]}, by {_times(1 / r)})"
         for case in races(results)
-        for peer, name in PEERS.items()
-        if (r := ratio(case, peer)) and r < 1
+        for side, peer in pairs
+        if (r := ratio(case, peer, side)) and r < 1
     ]
     if rows:
         yield f"A peer wins in: {', '.join(losses)}." if losses else "No peer wins a measured case."
@@ -113,21 +151,25 @@ def _speeds(results: Json) -> list[str]:
         spread = f"±{(max(rates) - min(rates)) / 2 / rate:.0%}" if rates[1:] else "(one turn)"
         return f"{_number(rate)} {spread}, {record['variant']}"
 
+    rivals = _rivals(results)
     rows = [
         [case["name"], f"{case['members']} x " * (case["members"] > 1) + str(case["batch"])]
-        + [cell(best(case, side)) for side in SIDES]
-        + [_times(ratio(case, peer)) for peer in PEERS]
+        + [cell(best(case, side)) for side in ("deepconv", "torch")]
+        + [_times(ratio(case, peer)) for peer in rivals]
+        + [_times(ratio(case, "torch", side)) for side in RECIPES]
+        + [_times(memory_ratio(case))]
         for case in races(results)
     ]
     title = (
         "**Images per second**: the median, half the range, and each side's best variant."
-        " `torch.compile` was tried only in the precision that won in eager mode."
+        " A recipe's speed is over that of PyTorch's plain SGD, and peak memory is over PyTorch's."
     )
-    header = ["Case", "Batch", *SIDES.values(), *(f"Over {name}" for name in PEERS.values())]
-    return _table(title, header, rows)
+    header = ["Case", "Batch", "deepconv", "PyTorch", *(f"Over {name}" for name in rivals.values())]
+    return _table(title, [*header, "Default recipe", "Experiment's recipe", "Memory"], rows)
 
 
 def _costs(results: Json) -> list[str]:
+    sides = {"deepconv": "deepconv", **PEERS}
     peaks: dict[str, float] = {}
     product = results["cases"].get(PRODUCT, {"contenders": []})
     for r in (record for record in product["contenders"] if "rate" in record):
@@ -147,13 +189,13 @@ def _costs(results: Json) -> list[str]:
     rows = [
         [
             case["name"],
-            *map(" / ".join, zip(*(cells(case, best(case, s)) for s in SIDES), strict=True)),
+            *map(" / ".join, zip(*(cells(case, best(case, s)) for s in sides), strict=True)),
         ]
         for case in races(results)
     ]
     measured = ", ".join(f"{_number(peak / 1e9)} GFLOP/s in {name}" for name, peak in peaks.items())
     title = (
-        f"**Costs** of those variants, as {' / '.join(SIDES.values())}. A c marks a compilation"
+        f"**Costs** of those variants, as {' / '.join(sides.values())}. A c marks a compilation"
         " that was served from the disk cache. Shares count the plain definition's operations,"
         f" against the matrix-product peak: {measured or 'unmeasured'}."
     )
@@ -175,13 +217,21 @@ def _memory(results: Json) -> list[str]:
 def _startup(results: Json) -> list[str]:
     cases = [case for case in results["cases"].values() if case["work"] == "startup"]
     records = [record for case in cases for record in case["contenders"] if "seconds" in record]
-    rows = [[record["variant"], f"{record['seconds']:.2f}"] for record in records]
-    return _table("**Start-up**, from the start of the process.", ["Command", "Seconds"], rows)
+    theirs = {r["variant"]: r["seconds"] for r in records if r["side"] == "baseline"}
+    rows = [
+        [r["variant"], f"{r['seconds']:.2f}"]
+        + ([f"{t:.2f}", _times(r["seconds"] / t)] if (t := theirs.get(r["variant"])) else ["", ""])
+        for r in records
+        if r["side"] == "deepconv"
+    ]
+    header = ["Command", "Seconds", f"In {_rivals(results)['baseline']}", "Time over its time"]
+    return _table("**Start-up**, from the start of the process.", header, rows)
 
 
 def _gaps(results: Json) -> list[str]:
+    names = SIDES | _rivals(results)
     gaps = [
-        f"- `{name}`: {SIDES[record['side']]}, {record['variant']}: {gap}."
+        f"- `{name}`: {names[record['side']]}, {record['variant']}: {gap}."
         for name, case in results["cases"].items()
         for record in case["contenders"]
         for gap in ("failed", "unfinished")

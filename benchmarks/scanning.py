@@ -1,6 +1,7 @@
 """Times whole-image scanning beside its peers. docs/segmentation.md gives the method.
 
 python -m benchmarks.scanning speed|memory|unet [--json FILE] [--data NAME] [--seconds N]
+    [--avx2] [--float32]
 """
 
 import argparse
@@ -16,7 +17,7 @@ import numpy as np
 
 import deepconv as dc
 from benchmarks.memory import peak_bytes
-from benchmarks.standalone import setting
+from benchmarks.standalone import parse_with_processor, precisions, setting
 from deepconv import files
 
 NET = "1x95x95-48C4-MP2-48C5-MP2-48C4-MP2-48C4-MP2-200N-2N"
@@ -75,8 +76,7 @@ def speed(flags: argparse.Namespace) -> dict[str, Any]:
             "difference_from_torch": max(float(abs(scanned - y).max()) for y, _ in peers.values()),
         }
 
-    precisions = dict.fromkeys(["float32", dc.ops.compute_dtype().name])
-    return {"net": NET, "side": SIDE} | {precision: at(precision) for precision in precisions}
+    return {"net": NET, "side": SIDE} | {name: at(name) for name in precisions(flags)}
 
 
 def memory(flags: argparse.Namespace) -> dict[str, Any]:
@@ -119,13 +119,13 @@ def main() -> None:
     parser.add_argument("--net", default=NET, help="for memory")
     parser.add_argument("--data", default="isbi2012", help="for unet: isbi2012 or nuclei")
     parser.add_argument("--seconds", type=float, default=300, help="how long the U-Net trains")
-    flags = parser.parse_args()
+    flags = parse_with_processor(parser)
     report = parts[flags.part](flags) | setting("scanning", sys.argv[1:], ["torch"])
     print(json.dumps(report, indent=1))
     if flags.json:
         name = f"unet {flags.data} {flags.seconds:g} s" if flags.part == "unet" else flags.part
         known = files.read_json(flags.json) if flags.json.exists() else {}
-        files.write_json(flags.json, known | {name: report})
+        files.write_json(flags.json, known | {name + " avx2" * flags.avx2: report})
 
 
 if __name__ == "__main__":

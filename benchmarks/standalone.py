@@ -1,7 +1,9 @@
 """What the benchmarks that run by themselves share."""
 
+import argparse
 import json
 import multiprocessing
+import os
 import shlex
 import sys
 import time
@@ -10,8 +12,25 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks import avx2
 from deepconv import files
 from experiments import provenance
+
+
+def parse_with_processor(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds and obeys `--avx2`, and adds `--float32`. Call it before any library computes."""
+    parser.add_argument("--avx2", action="store_true", help=avx2.HELP)
+    parser.add_argument("--float32", action="store_true", help="leave out bfloat16")
+    flags = parser.parse_args()
+    os.environ.update(avx2.variables() if flags.avx2 else {})
+    return flags
+
+
+def precisions(flags: argparse.Namespace) -> list[str]:
+    """float32, and bfloat16 if the hardware multiplies it and no flag rules it out."""
+    from deepconv import ops
+
+    return [*dict.fromkeys(["float32", "float32" if flags.float32 else ops.compute_dtype().name])]
 
 
 def in_fresh_process(job: Callable[..., Any], *arguments: Any) -> Any:
@@ -38,7 +57,7 @@ def setting(module: str, arguments: Sequence[str], packages: Sequence[str] = ())
     import jax
 
     described = provenance.describe(jax.devices()[:1])
-    described["versions"] |= provenance.versions(*packages)
+    described["versions"] |= provenance.versions("llvmlite", *packages)
     return {"command": shlex.join(["python", "-m", f"benchmarks.{module}", *arguments])} | described
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import memory
-from benchmarks.job import Job, Order, Variant
+from benchmarks.job import RECIPES, Job, Order, Variant
 
 SIDES = {"deepconv": "with_deepconv", "torch": "with_torch", "flax": "with_flax"}
+SIDES |= dict.fromkeys(RECIPES, SIDES["deepconv"])
 
 
 class Timer:

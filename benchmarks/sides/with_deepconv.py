@@ -1,9 +1,12 @@
 """deepconv, through the functions that its users call."""
 
+import importlib
+
 import jax
 import jax.numpy as jnp
 
 import deepconv as dc
+from benchmarks.cases import ROWS
 from benchmarks.job import CHAIN, DISTORTION, MOMENTUM, RATE, Job, Order, repeating
 from benchmarks.sides.jax_process import device_peak, start, used_cache
 
@@ -15,12 +18,7 @@ _LONG_EPOCH_SECONDS = 0.5
 def train(order: Order) -> Job:
     """A repeat is an epoch, timed by the training loop's own clock."""
     data = dc.data.Dataset(order.images(order.examples), order.labels(), _classes(order))
-    recipe = dc.Recipe(
-        dc.nets.parse(order.net),
-        optimizer=dc.SGD(RATE, momentum=MOMENTUM),
-        batch_size=order.batch,
-        precision=order.variant.precision,
-    )
+    recipe = recipe_for(order, data)
     keys = [jax.random.key(number) for number in range(order.members)]
     depth = order.members if order.variant.layout == "grouped" else 1
 
@@ -32,6 +30,20 @@ def train(order: Order) -> Job:
     # A call's first epoch is left out, unless that would double a long turn.
     skipped = int(epoch_seconds(1)[0] < _LONG_EPOCH_SECONDS)
     return Job(len(data) * order.members, lambda n: sum(epoch_seconds(n + skipped)[skipped:]))
+
+
+def recipe_for(order: Order, data: dc.data.Dataset) -> dc.Recipe:
+    """Plain SGD, as the peers have it, or what a user of the command or an experiment gets."""
+    net, batch = dc.nets.parse(order.net), order.batch
+    if order.variant.side == "default":
+        recipe = dc.default_recipe(data, net=net, batch_size=batch)
+    elif order.variant.side == "experiment":
+        module, name = ROWS[order.net]
+        (row,) = importlib.import_module(f"experiments.{module}").EXPERIMENT.select([name])
+        (recipe,) = row.recipes("fast")
+    else:
+        recipe = dc.Recipe(net, optimizer=dc.SGD(RATE, momentum=MOMENTUM))
+    return recipe.replace(batch_size=batch, precision=order.variant.precision)
 
 
 def predict(order: Order) -> Job:

@@ -89,7 +89,11 @@ def predict(order: Order) -> Job:
         return members[0] if len(members) == 1 else torch.stack(members).mean(0)
 
     if device == "cpu":
-        return repeating(order.batch, lambda: torch.cat([*map(probabilities, pieces)]).numpy())
+        return repeating(
+            order.batch,
+            lambda: torch.cat([*map(probabilities, pieces)]).numpy(),
+            warm_up=lambda: [*map(probabilities, (pieces[0], pieces[-1]))],  # every shape
+        )
 
     # Pinned buffers let the host stage one piece while the GPU works on the one before.
     raw = pieces[0].to(device)

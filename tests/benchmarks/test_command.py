@@ -1,12 +1,15 @@
 import itertools
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import cases, contest, page, report
+from benchmarks import cases, contest, page, preparation, report, startup
 from benchmarks.job import Variant, repeating
-from benchmarks.pool import Pool, end
+from benchmarks.pool import Pool, Worker, end
 
 
 def record(side, *rates, **facts):
@@ -22,16 +25,37 @@ def run(monkeypatch, tmp_path):
     def run(*flags, ours=200, out="cpu.json", **facts):
         measured = []
 
-        def measure(pool, case, sides, prepare):
+        def measure(pool, case, sides):
             measured.append(case.name)
             theirs = 800 if case.name == "train/max" else 25
-            return [record("deepconv", ours), record("torch", theirs), record("flax", **facts)]
+            found = [record("deepconv", ours), record("torch", theirs, peak_megabytes=theirs * 8)]
+            found += [record("baseline", 100)] * ("baseline" in sides)
+            return [*found, record("default", ours / 10), record("flax", **facts)]
 
         monkeypatch.setattr(contest, "measure", measure)
         assert command.main(["--device=cpu", f"--out={tmp_path / out}", *flags]) == 0
         return set(measured) - {cases.PRODUCT}
 
     return run
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """Another version, whose worker tells which side it was asked to be."""
+    worker = """
+import json
+side = json.loads(input())["variant"]["side"]
+print(json.dumps({"began": 0, "ended": 0, "asked": side}))
+"""
+    sources = {"deepconv/__init__.py": '__version__ = "0.0.7"', "benchmarks/worker.py": worker}
+    for name, text in (sources | {"benchmarks/__init__.py": ""}).items():
+        (path := tmp_path / "elsewhere" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return tmp_path / "elsewhere"
+
+
+def case_named(name):
+    return next(case for case in cases.catalogue("cpu", 0) if case.name == name)
 
 
 def test_the_page_is_up_to_date():
@@ -62,22 +86,104 @@ def test_a_disturbed_case_is_marked_and_run_again(run, tmp_path):
     assert run("--cases=train/mnist") == {"train/mnist"}
 
 
-def test_preparing_writes_nothing(run, tmp_path):
-    assert run("--cases=train/mnist", "--prepare") == {"train/mnist"}
+def test_preparing_compiles_whatever_might_win_and_writes_nothing(run, tmp_path, monkeypatch):
+    built = []
+
+    def build(pool, case, variant):
+        built.append(f"{variant.side} {variant}")
+        return Worker(variant, tmp_path)
+
+    monkeypatch.setattr(Pool, "build", build)
+    assert not run("--cases=train/mnist", "--peers=torch", "--jobs=1", "--prepare=peers")
+    assert built == ["torch bfloat16 compiled", "torch float32 compiled"]
+    run("--cases=train/mnist", "--prepare")
+    assert "deepconv float32" in built
     assert not list(tmp_path.iterdir())
 
 
 def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     blank = page.refreshed(page.PAGE.read_text("utf-8"), tmp_path)
-    assert blank.count("This is unmeasured.") == 4  # CPU, GPU, the record and the gain
+    assert blank.count("This is unmeasured.") == 5  # CPU, AVX2, GPU, the record and the gain
     run("--cases=train/m*", failed="no memory")
     text = page.refreshed(blank, tmp_path)
-    assert "1.41x (lowest 0.25x of 2)" in text
-    assert "A peer wins in: `train/max` (PyTorch, by 4.00x)." in text
+    assert "1.41x (lowest 0.25x of 2: `max`)" in text
+    assert "the default recipe | 0.14x (lowest 0.03x of 2: `max`)" in text
+    assert "A peer wins in: `train/max` (PyTorch, by 4.00x), " in text
+    assert "`train/mnist` with the default recipe (PyTorch, by 1.25x)." in text
+    assert "Peak memory is at most 1.50x PyTorch's" in text
     assert "`train/max`: plain Flax, float32: failed." in text
-    assert text.count("This is unmeasured.") == 3
+    assert text.count("This is unmeasured.") == 4
     run("--cases=train/mnist", "--device=gpu", out="gpu.json", ours=10_000)
     assert "| train/mnist | 50x" in page.refreshed(text, tmp_path)
+
+
+def test_a_run_held_to_avx2_has_its_own_file_and_section(run, tmp_path):
+    run("--cases=train/mnist", "--avx2", out="cpu-avx2.json")
+    text = page.refreshed("<!-- cpu --><!-- /cpu --><!-- cpu-avx2 --><!-- /cpu-avx2 -->", tmp_path)
+    assert text.index("unmeasured") < text.index("<!-- cpu-avx2 -->") < text.index("held to AVX2")
+    with pytest.raises(SystemExit, match="2"):
+        run("--cases=train/mnist", out="cpu-avx2.json")
+
+
+def test_avx2_holds_every_side_to_float32_and_keeps_other_flags(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--other --xla_cpu_max_isa=AVX512")
+    pool = Pool("cpu", 1, 600, held=True)
+    assert pool.environment["XLA_FLAGS"].startswith("--other --xla_cpu_max_isa=AVX2 ")
+    assert os.environ["XLA_FLAGS"].endswith("AVX512")
+    builds = preparation.builds(pool, [case_named("train/max")], [*report.SIDES])
+    assert {(v.side, v.precision) for _, v in builds} == {(s, "float32") for s in report.SIDES}
+
+
+def test_a_product_held_to_avx2_avoids_the_library_that_ignores_the_limit():
+    script = "import jax; x = jax.numpy.ones((768, 768)); "
+    script += "print(jax.jit(lambda x: x @ x).lower(x).compile().as_text())"
+    environment = Pool("cpu", 1, 600, held=True).environment
+    program = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert " dot(" in program
+    assert "ynn" not in program
+
+
+@pytest.mark.parametrize(
+    ("name", "sides"),
+    [
+        ("train/max", {"default", "experiment", "baseline"}),
+        ("train/random-0-0", {"default", "baseline"}),
+        ("named/lenet5", set()),
+    ],
+)
+def test_recipes_and_the_baseline_enter_only_the_main_training_cases(name, sides):
+    found = contest.variants(Pool("cpu", 1, 600), case_named(name), [*report.SIDES])
+    assert {variant.side for variant in found} == {"deepconv", "torch", "flax", *sides}
+
+
+@pytest.mark.parametrize("joint", ["=", " "])
+def test_the_baseline_goes_by_its_version_and_never_by_its_path(run, tmp_path, checkout, joint):
+    run("--cases=train/mnist", *f"--baseline{joint}{checkout}".split())
+    table = (tmp_path / "cpu.md").read_text()
+    assert "Against version 0.0.7" in table
+    assert "2.00x (lowest" in table
+    assert checkout.name not in table + (tmp_path / "cpu.json").read_text()
+
+
+def test_the_baseline_runs_from_its_own_checkout(checkout):
+    pool = Pool("cpu", 1, 600, baseline=checkout)
+    end([worker := pool.build(case_named("train/mnist"), Variant("baseline", "float32"))])
+    assert (worker.variant.side, worker.facts["asked"]) == ("baseline", "deepconv")
+
+
+def test_each_cold_start_has_byte_code_and_an_empty_cache(monkeypatch, checkout):
+    script = """
+import importlib.util, os
+assert os.path.exists(importlib.util.find_spec("deepconv").cached)
+os.chdir(os.environ["JAX_COMPILATION_CACHE_DIR"])
+assert os.listdir() == {}
+open("kernel", "w")
+"""
+    steps = {"cold": ["-c", script.format([])], "repeated": ["-c", script.format(["kernel"])]}
+    monkeypatch.setattr(startup, "FIRST_STEPS", steps)
+    monkeypatch.setattr(startup, "COMMANDS", {})
+    records = startup.measure(Pool("cpu", 1, 600, baseline=checkout))
+    assert [len(record["times"]) for record in records] == [startup.ROUNDS] * 4
 
 
 def test_a_lucky_trial_does_not_beat_a_finalist():
@@ -85,7 +191,9 @@ def test_a_lucky_trial_does_not_beat_a_finalist():
     assert report.best(case, "torch")["rate"] == 80
 
 
-@pytest.mark.parametrize("flag", ["--cases=trian/*", "--peers=keras", "--jobs=0", "--device=gpu"])
+@pytest.mark.parametrize(
+    "flag", ["--cases=trian/*", "--peers=keras", "--jobs=0", "--device=gpu", "--baseline=docs"]
+)
 def test_bad_flags_are_refused(run, flag):
     run("--cases=train/mnist")
     with pytest.raises(SystemExit, match="2"):

@@ -7,8 +7,10 @@ from . import tasks as tasks
 from . import training as training
 from .compilation import use_compilation_cache as use_compilation_cache
 from .model import Committee as Committee
+from .model import Comparison as Comparison
 from .model import Evaluation as Evaluation
 from .model import Model as Model
+from .model import compare as compare
 from .model import evaluate as evaluate
 from .model import load as load
 from .training import SGD as SGD

@@ -26,6 +26,7 @@ class Evaluation:
         confidences: Their probabilities.
         member_errors: Each member's own error.
         errors_by_size: The error of the first member, of the first two together, and so on.
+        member_wrong: (members, count): whether each member's own first guess is wrong.
     """
 
     classes: tuple[str, ...]
@@ -34,6 +35,7 @@ class Evaluation:
     confidences: np.ndarray
     member_errors: tuple[float, ...]
     errors_by_size: tuple[float, ...]
+    member_wrong: np.ndarray | None = None
 
     @property
     def count(self) -> int:
@@ -125,25 +127,54 @@ def evaluate(
     return model.task.score(maps, data)
 
 
+def mistakes_by_example(
+    model: Predictor, data: Dataset, *, key: jax.Array | None = None, precision: str = "float32"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's mistakes, and its chances to make one. Their sums' ratio is `evaluate`'s error.
+
+    A chance is the image itself, each labelled pixel of a mask, or each object and each peak found.
+    """
+    if isinstance(model.task, tasks.Reconstruct):
+        raise ValueError("an auto-encoder makes no mistakes to count; use deepconv.evaluate")
+    if model.task is None:
+        wrong = evaluate(model, data, key=key, precision=precision).wrong
+        return wrong, np.ones_like(wrong)
+    mistakes, chances = np.zeros((2, len(data)), np.int64)
+    for index in range(len(data)):
+        image = data.take(np.array([index]))
+        if isinstance(model.task, tasks.Detect):
+            result = evaluate(model, image, precision=precision)
+            chances[index], right = result.found + result.objects, 2 * result.matched
+        elif image.labels.max() >= 0:
+            confusion = evaluate(model, image, precision=precision).confusion
+            chances[index], right = confusion.sum(), confusion.trace()
+        else:
+            continue
+        mistakes[index] = chances[index] - right
+    return mistakes, chances
+
+
 def _classified(
     model: Predictor, data: Dataset, key: jax.Array | None, precision: str
 ) -> Evaluation:
-    guesses, confidences = [], []
-    wrong_alone, wrong_together = np.zeros((2, len(model.members)))
+    guesses, confidences, wrong_alone = [], [], []
+    wrong_together = np.zeros(len(model.members))
     done = 0
     for batch in model.member_predictions(data.images, key=key, precision=precision):
         wanted = data.labels[None, done : done + batch.shape[1]]
         done += batch.shape[1]
         sums = batch.cumsum(0)
-        wrong_alone += (batch.argmax(-1) != wanted).sum(1)
+        wrong_alone.append(batch.argmax(-1) != wanted)
         wrong_together += (sums.argmax(-1) != wanted).sum(1)
         guesses.append(np.argsort(-sums[-1], axis=1, kind="stable")[:, :GUESSES_KEPT].copy())
         confidences.append(np.take_along_axis(sums[-1], guesses[-1], 1) / len(batch))
+    member_wrong = np.concatenate(wrong_alone, axis=1)
     return Evaluation(
         model.classes,
         data.labels,
         np.concatenate(guesses),
         np.concatenate(confidences),
-        member_errors=tuple((100 * wrong_alone / done).tolist()),
+        member_errors=tuple((100 * member_wrong.sum(1) / done).tolist()),
         errors_by_size=tuple((100 * wrong_together / done).tolist()),
+        member_wrong=member_wrong,
     )

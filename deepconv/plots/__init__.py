@@ -1,6 +1,7 @@
 """The talks' figures. Each function returns a matplotlib Figure: show it, or call `savefig`."""
 
 from deepconv.plots.errors import committee, confusion, mistakes, rejection
+from deepconv.plots.intervals import intervals
 from deepconv.plots.lines import curves, sweep
 from deepconv.plots.overlays import labelled, overlay, overlays
 from deepconv.plots.reports import report
@@ -13,6 +14,7 @@ __all__ = [
     "curves",
     "distortions",
     "filters",
+    "intervals",
     "labelled",
     "mistakes",
     "overlay",

@@ -90,16 +90,28 @@ def test_sweep_sorts_points_and_dashes_the_published():
     assert {"5,000", "max, published"} <= set(texts(figure))
 
 
+def test_intervals_stand_beside_the_published_and_rows_not_run_say_so():
+    figure = plots.intervals({"ours": {"b": (5, 4, 7)}, "unused": {}}, published={"a": 3, "b": 6})
+    published, measured = np.round(lines(figure)[0]), np.round(lines(figure)[1])
+    assert (published.tolist(), measured.tolist()) == ([[3, 0], [6, 1]], [[5, 1]])
+    assert figure.axes[0].collections[0].get_segments()[0][:, 0].tolist() == [4, 7]
+    assert {"a (not run)", "b", "ours"} <= set(texts(figure))
+    assert "unused" not in texts(figure)
+    with pytest.raises(ValueError, match="no rows"):
+        plots.intervals({"ours": {}})
+
+
 @pytest.mark.parametrize(
     "draw",
     [
+        lambda: plots.intervals({name: {name: (2, 1, 3)} for name in AWKWARD}, title=AWKWARD[0]),
         lambda: plots.curves(dict.fromkeys(AWKWARD, HISTORY)),
         lambda: plots.sweep({name: {1: 2} for name in AWKWARD}, x_label=AWKWARD[0]),
         lambda: plots.sheet(dict.fromkeys(AWKWARD, images(2))),
         lambda: plots.confusion(evaluation(AWKWARD, [0, 1, 2, 3], [1, 2, 3, 0])),
         lambda: plots.mistakes(evaluation(AWKWARD, [0, 1, 2, 3], [1, 2, 3, 0]), images(4)),
     ],
-    ids=["curves", "sweep", "sheet", "confusion", "mistakes"],
+    ids=["intervals", "curves", "sweep", "sheet", "confusion", "mistakes"],
 )
 def test_names_are_plain_text(draw):
     words = set(texts(draw()))

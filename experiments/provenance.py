@@ -45,8 +45,13 @@ def commit() -> str | None:
     checkout = Path(deepconv.__file__).parent.parent
     if not (checkout / ".git").exists():
         return None
-    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    # Publishing a row changes the checkout's results, but not the code that measures the next.
+    changes = ["git", "status", "--porcelain", "--", "deepconv", "experiments", "benchmarks"]
     try:
-        return subprocess.check_output(command, cwd=checkout, text=True).strip()
+        name, changed = (
+            subprocess.check_output(command, cwd=checkout, text=True).strip()
+            for command in (["git", "rev-parse", "--short", "HEAD"], changes)
+        )
     except (OSError, subprocess.CalledProcessError):
         return None
+    return f"{name}-dirty" if changed else name

@@ -38,6 +38,7 @@ validation:
 
 markdown_extensions:
   - admonition
+  - md_in_html
   - pymdownx.highlight:
       use_pygments: false
   - pymdownx.superfences

@@ -1,96 +1,49 @@
-"""Spends a fixed time on a rented GPU: tests, benchmarks, then the rows that `results/` lacks.
+"""Runs the rows that `results/` lacks, most important first, and publishes each as it finishes.
 
-    python -m experiments.campaign --minutes=10
+    python -m experiments.campaign
 
-Run it in a checkout. It stops before the limit with everything finished merged into `results/`,
-and the same command goes on from there.
+Run it in a checkout. Stop it at any time: the same command goes on from there.
 """
 
 import argparse
 import concurrent.futures
 import functools
+import math
 import os
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from deepconv import host
-from experiments import publish
-from experiments.harness import collection, page
+from experiments import plan, publish
+from experiments.harness import collection, page, records
 
-STAGES = ("tests", "benchmarks", "rows")
+STAGES = ("tests", "benchmarks", "main", "more")
 BENCHMARK_SHARE = 0.3
 SECONDS_TO_STOP = 15
 SECONDS_TO_PUBLISH = 10
 
 
-class Batch(NamedTuple):
-    """Rows for one process. Those that share nets or a compiled step stand together."""
-
-    experiment: str
-    rows: str
-    budget: str = "fast"
-    seeds: int = 1
-
-
-_TALKS = [
-    Batch("cifar10", "pooling/*,train-test/*"),
-    Batch("mnist", "depth/*,pooling/*"),
-    Batch("mnist", "columns/*,committee/*"),
-    Batch("traffic_signs", "single/*,committee/*"),
-    Batch("norb", "preprocessing/*,committee/*"),
-    Batch("cifar10", "maps/100M,maps/100M-translated,maps/300M-translated"),
-    *(Batch(name, "records/*") for name in ("cifar10", "mnist", "norb", "traffic_signs")),
-    Batch("cifar10", "committee/*"),
-]
-_PAPERS = [Batch(name, "pooling/*", "paper") for name in ("cifar10", "mnist")]
-
-
-def plan(root: Path) -> Iterator[Batch]:
-    """Every row that `results/` lacks, most important first."""
-    everything = collection.every_experiment()
-    tables = [
-        Batch(name, f"{table}/*")
-        for name, experiment in everything.items()
-        for table in experiment.tables
-    ]
-    repeats = [batch._replace(seeds=3) for batch in (*_TALKS, *tables)]
-    planned: set[tuple[Batch, str]] = set()
-    for batch in (*_TALKS, *tables, *_PAPERS, *repeats):
-        experiment = everything[batch.experiment]
-        enough = [
-            record
-            for record in collection.committed(experiment, root)
-            if (record["budget"], record["trial"]) == (batch.budget, "")
-            and record["seeds"] >= batch.seeds
-            and record["data"]["comparable"]
-        ]
-        missing = [
-            row.name
-            for row in experiment.select(batch.rows.split(","))
-            if (batch._replace(rows=""), row.name) not in planned
-            and not any(r["row"] == row.name and collection.is_current(r, row) for r in enough)
-        ]
-        planned.update((batch._replace(rows=""), name) for name in missing)
-        if missing:
-            yield batch._replace(rows=",".join(missing))
-
-
 class Campaign:
     """Runs commands as child processes, each with a log, and none past the deadline."""
 
-    def __init__(self, workdir: Path, seconds: float) -> None:
-        self.workdir, self.failed = workdir, False
+    def __init__(self, root: Path, workdir: Path, seconds: float = math.inf) -> None:
+        self.root, self.workdir, self.failed = root, workdir, False
         self._deadline = time.monotonic() + seconds - SECONDS_TO_PUBLISH
+        self._publishing = threading.Lock()
         workdir.mkdir(parents=True, exist_ok=True)
 
     @property
     def seconds_left(self) -> float:
         """Until children should begin to stop."""
         return self._deadline - SECONDS_TO_STOP - time.monotonic()
+
+    def time_limit(self, flag: str, unit: float) -> list[str]:
+        """The flag that tells a child any time limit, in units of so many seconds."""
+        return [f"--{flag}={self.seconds_left / unit:.2f}"] if self._deadline < math.inf else []
 
     def run(self, name: str, *words: str) -> bool:
         """Runs `python -m WORDS`, and says whether it ended well."""
@@ -106,68 +59,98 @@ class Campaign:
                     stdout=output,
                     stderr=output,
                     env=environment,
-                    timeout=self._deadline - began,
+                    timeout=self._deadline - began if self._deadline < math.inf else None,
                 ).returncode
             except subprocess.TimeoutExpired:
                 print(f"{name}: stopped at the time limit", flush=True)
                 return False
         self.failed |= code != 0
-        print(
-            f"{name}: {f'FAILED, see {log}' if code else 'done'}, {time.monotonic() - began:.0f} s",
-            flush=True,
-        )
+        ending = f"FAILED, see {log}" if code else "ended"
+        print(f"{name}: {ending}, {time.monotonic() - began:.0f} s", flush=True)
         return code == 0
 
-    def run_rows(self, batch: Batch, *, shared: bool) -> None:
+    def run_rows(self, batch: plan.Batch, *, shared: bool) -> None:
+        """Measures the batch, and publishes what it finished."""
+        if self.seconds_left <= 0:
+            return
+        workdir = self.workdir / batch.experiment
+        # With these in its folder, the child trains only the seeds that they lack.
+        experiment = collection.every_experiment()[batch.experiment]
+        with self._publishing:
+            done = [r for r in collection.committed(experiment, self.root) if "examples" in r]
+            records.merge(workdir / "results.json", done)
+        first_row = batch.rows.partition(",")[0].replace("/", "-")
         self.run(
-            f"{batch.experiment}-{batch.rows.split('/')[0]}-{batch.budget}-{batch.seeds}",
+            f"{batch.experiment}-{first_row}-{batch.budget}-{batch.seeds}",
             f"experiments.{batch.experiment}",
             *(f"--{name}={getattr(batch, name)}" for name in ("rows", "budget", "seeds")),
-            f"--workdir={self.workdir / batch.experiment}",
-            f"--minutes={self.seconds_left / 60}",
+            f"--workdir={workdir}",
             "--shared" if shared else "--noshared",
+            *self.time_limit("minutes", 60),
         )
+        self.publish()
+
+    def publish(self) -> None:
+        """Merges every finished row into the checkout."""
+        with self._publishing:
+            publish.publish(
+                [path.parent for path in self.workdir.glob("*/results.json")], self.root
+            )
 
 
-def main() -> None:
+def _batches(stages: Sequence[str], only: Sequence[str]) -> Iterator[plan.Batch]:
+    wanted = plan.main(Path()) * ("main" in stages) + plan.more() * ("more" in stages)
+    return (batch for batch in plan.missing(wanted, Path()) if batch.matches(only))
+
+
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m experiments.campaign", description=__doc__)
-    parser.add_argument("--minutes", type=float, help="the time limit")
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
-    parser.add_argument("--workdir", type=Path, default=Path("runs"), help="for nets and logs")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="a time limit")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=["main"])
+    parser.add_argument(
+        "--only", nargs="+", default=["*"], metavar="GLOB", help="lines of --list, as in 'mnist *'"
+    )
+    parser.add_argument("--workdir", type=Path, default="runs/campaign", help="for nets and logs")
     parser.add_argument(
         "--jobs",
         type=int,
         default=max(1, min(8, host.core_count() // 2)),
         help="rows at a time, so that one trains while others compile; their times then say so",
     )
+    parser.add_argument("--shared", action="store_true", help="other jobs use the device too")
     parser.add_argument("--list", action="store_true", help="print the rows still to run, and stop")
     arguments = parser.parse_args()
     if not page.PAGE.exists():
         parser.error(f"there is no {page.PAGE} here; run this in a checkout of deepconv")
-    if arguments.list:
-        for batch in plan(Path()):
-            print(*batch)
-        return
     if arguments.jobs < 1:
         parser.error(f"--jobs must be at least 1, got {arguments.jobs}")
-    if arguments.minutes is None:
-        parser.error("give the time limit, as in --minutes=10")
-    campaign = Campaign(arguments.workdir, 60 * arguments.minutes)
+    return arguments
+
+
+def main() -> None:
+    arguments = _arguments()
+    if arguments.list:
+        for batch in _batches(arguments.stages, arguments.only):
+            print(batch)
+        return
+    campaign = Campaign(Path(), arguments.workdir, 60 * arguments.minutes)
     if "tests" in arguments.stages and not campaign.run(
         "tests", "pytest", "-m", "gpu", "tests/test_gpu.py"
     ):
         sys.exit("The GPU's numbers are not shown to be right, so nothing is measured.")
     if "benchmarks" in arguments.stages:
         campaign.run(
-            "benchmarks", "benchmarks", f"--seconds={BENCHMARK_SHARE * campaign.seconds_left:.0f}"
+            "benchmarks", "benchmarks", *campaign.time_limit("seconds", 1 / BENCHMARK_SHARE)
         )
+    campaign.publish()  # what an earlier command finished just before it was stopped
+    run_rows = functools.partial(campaign.run_rows, shared=arguments.shared or arguments.jobs > 1)
     try:
-        if "rows" in arguments.stages:
-            run_rows = functools.partial(campaign.run_rows, shared=arguments.jobs > 1)
-            with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
-                list(pool.map(run_rows, plan(Path())))
-    finally:
-        publish.publish([path.parent for path in arguments.workdir.glob("*/results.json")], Path())
+        with concurrent.futures.ThreadPoolExecutor(arguments.jobs) as pool:
+            list(pool.map(run_rows, _batches(arguments.stages, arguments.only)))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The same command resumes.")
+    left = list(_batches(arguments.stages, arguments.only))
+    print(f"Batches still to run: {len(left)}. --list shows them.")
     sys.exit(campaign.failed)
 
 

@@ -21,7 +21,7 @@ EXPERIMENT = Experiment(
     "Nuclei",
     data="nuclei",
     rows=[
-        Row("nets/ours", None, OURS, target=5.0, figures=("overlays",)),
+        Row("nets/ours", None, OURS, figures=("overlays",)),
         Row("nets/101", None, OURS.replace(net=NET_101, optimizer=dc.Muon(), epochs=30)),
     ],
     headline="nets/ours",

@@ -155,9 +155,9 @@ _BEST = modern.recipe(
     batch_size=1000,
 )
 RECORDS = [
-    Row("records/94", None, _QUICK, target=6.0),
-    Row("records/cpu", None, _QUICK.replace(epochs=24, distort=_BEST.distort), target=5.5),
-    Row("records/best", None, _BEST, target=3.0),
+    Row("records/94", None, _QUICK),
+    Row("records/cpu", None, _QUICK.replace(epochs=24, distort=_BEST.distort)),
+    Row("records/best", None, _BEST),
 ]
 
 OTHER_NETS = [*dropout.CIFAR10, *dropout.WHERE_TO_DROP, *dropconnect.CIFAR10, *maxout.CIFAR10]

@@ -23,6 +23,10 @@ WIDER = (
 )
 # The largest net of Cireşan, Giusti, Gambardella and Schmidhuber (2012), trained our way.
 NET_95 = "1x95x95-STD-48C4-MP2-48C5-MP2-48C4-MP2-48C4-MP2-200N-2N"
+_SECOND_LOOK = (
+    "`nets/ours` had scored 7.74 on these slices before the upright epochs and the wider net were"
+    " added."
+)
 
 
 def _row(name: str, turned: dc.Recipe, *, nets: int = 1, **more: Any) -> Row:
@@ -32,7 +36,7 @@ def _row(name: str, turned: dc.Recipe, *, nets: int = 1, **more: Any) -> Row:
     """
     gentle = dc.Muon(0.002, others=dc.Adam(0.001))
     upright = turned.replace(distort=_UPRIGHT, optimizer=gentle, epochs=4)
-    return Row(name, None, [upright] * nets, pretrain=turned, **more)
+    return Row(name, None, [upright] * nets, pretrain=turned, second_look=_SECOND_LOOK, **more)
 
 
 EXPERIMENT = Experiment(
@@ -40,10 +44,10 @@ EXPERIMENT = Experiment(
     "Membranes",
     data="isbi2012",
     rows=[
-        _row("nets/ours", OURS, target=7.3, figures=("overlays",)),
-        _row("nets/wider", OURS.replace(net=WIDER, epochs=50), target=7.3),
+        _row("nets/ours", OURS, figures=("overlays",)),
+        _row("nets/wider", OURS.replace(net=WIDER, epochs=50)),
         _row("nets/95", OURS.replace(net=NET_95, optimizer=dc.Muon(), epochs=30)),
-        _row("committee/4", OURS, nets=4, target=7.3),
+        _row("committee/4", OURS, nets=4),
     ],
     headline="nets/ours",
     others={"Cireşan et al. (2012), four nets, on the contest's own test stack": 6.0},

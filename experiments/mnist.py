@@ -64,7 +64,6 @@ COMMITTEES = [
         None,
         [*_COLUMNS.values()],
         *_PUBLISHED,
-        target=0.35,
         figures=("committee", "rejection"),
     ),
     idsia.row(
@@ -107,7 +106,6 @@ RECORD = Row(
     "records/best",
     None,
     [_BEST.replace(preprocess=column.preprocess[:-1]) for column in _COLUMNS.values()],
-    target=0.18,
 )
 
 OTHER_NETS = [*lenet.MNIST, *big_mlp.MNIST, *dropout.MNIST, *dropconnect.MNIST, *maxout.MNIST]

@@ -8,31 +8,43 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deepconv import files
-from experiments.harness import collection, figures, page, records
+from experiments.harness import Experiment, collection, figures, page, records, talks
 
 
 def merge(workdir: Path, root: Path, *, trials: bool = False) -> None:
     """Adds the rows of `workdir` that measure today's recipes, with their figures."""
     found = records.read(workdir / "results.json")
     for name, experiment in collection.every_experiment().items():
-        rows, new = {row.name: row for row in experiment.rows}, []
+        current, new = records.current(experiment, found), []
+        before = collection.stored(experiment, root)
         for record in (record for record in found if record["experiment"] == name):
-            row = rows.get(record["row"])
-            if not row or not collection.is_current(record, row):
+            if record not in current:
                 print(f"Left out {name} {record['row']}: no row has its recipe today.")
             elif record["trial"] and not trials:
-                print(f"Left out {name} {row.name} {record['trial']}: a trial needs --trials.")
-            else:
-                new.append((row, record))
+                print(f"Left out {name} {record['row']} {record['trial']}: a trial needs --trials.")
+            elif record not in before:
+                new.append(record)
         if not new:
             continue
-        path, folder = root / collection.RESULTS / f"{name}.json", root / page.FIGURES / name
-        merged = records.merge(path, [record for _, record in new])
-        shown = [row for row, r in new if r in merged and r["budget"] == "fast" and not r["trial"]]
-        for picture in (figures.file_name(row, kind) for row in shown for kind in row.figures):
-            if (path := workdir / "figures" / picture).exists():
-                files.write_bytes(folder / picture, path.read_bytes())
-        figures.draw_tables(experiment, list(page.main_records(merged).values()), folder)
+        merged = records.merge(collection.path(experiment, root), new)
+        shown = [r["row"] for r in new if r in merged and r["budget"] == "fast" and not r["trial"]]
+        for row in experiment.select(shown):
+            for picture in (figures.file_name(row, kind) for kind in row.figures):
+                if (path := workdir / "figures" / picture).exists():
+                    files.write_bytes(root / page.FIGURES / name / picture, path.read_bytes())
+        draw(experiment, root)
+
+
+def draw(experiment: Experiment, root: Path) -> None:
+    """Draws those figures of `experiment` that need nothing but its records."""
+    measured, folder = collection.committed(experiment, root), root / page.FIGURES / experiment.name
+    for budget, suffix in ("fast", ""), ("paper", "-paper"):
+        figures.draw_tables(
+            experiment, [*records.fullest(measured, budget).values()], folder, suffix
+        )
+    for table in talks.TABLES:
+        if table.experiment == experiment.name:
+            figures.draw_beside_published(table, experiment, measured, root / page.TALK_FIGURES)
 
 
 def publish(workdirs: Sequence[Path], root: Path, *, trials: bool = False) -> None:
@@ -52,6 +64,9 @@ def main() -> None:
         parser.error(f"there is no {page.PAGE} here; run this in a checkout of deepconv")
     if empty := [str(w) for w in arguments.workdirs if not (w / "results.json").exists()]:
         parser.error(f"no results.json in {', '.join(empty)}")
+    if not arguments.workdirs:
+        for experiment in collection.every_experiment().values():
+            draw(experiment, Path())
     publish(arguments.workdirs, Path(), trials=arguments.trials)
 
 

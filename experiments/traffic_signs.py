@@ -57,9 +57,7 @@ _BEST = modern.recipe(
     epochs=12,
     batch_size=250,
 )
-RECORD = Row(
-    "records/best", None, [_BEST.replace(preprocess=c.preprocess) for c in _FIVE], target=0.27
-)
+RECORD = Row("records/best", None, [_BEST.replace(preprocess=c.preprocess) for c in _FIVE])
 
 EXPERIMENT = Experiment(
     "traffic_signs",

@@ -49,7 +49,7 @@ def intervals(
     axes.set_yticks(range(len(rows)), names, fontsize="small", **canvas.plain())
     for number in range(0, len(rows), 2):
         axes.axhspan(number - 0.5, number + 0.5, color="0.95", zorder=0)
-    axes.set(xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlim=(0, 1.05 * axes.dataLim.xmax or 1), ylim=(len(rows) - 0.5, -0.5))
     axes.grid(False, axis="y")
     axes.tick_params(axis="y", length=0)
     axes.set_title(canvas.legible(title), loc="left", **canvas.plain())

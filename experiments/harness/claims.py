@@ -2,41 +2,86 @@
 
 import dataclasses
 import itertools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from deepconv import Comparison
+from experiments.harness.evidence import Evidence
 from experiments.harness.records import Record
+from experiments.harness.rows import Experiment
+
+HEADER = ("Claim", "Verdict", "Errors", "Difference", "95% interval", "p", "Seeds")
 
 
 @dataclasses.dataclass(frozen=True)
 class Claim:
-    """A statement that holds if each row in `rankings` has less error than the next."""
+    """A statement that holds if, in each of `rankings`, each row has less error than the next.
+
+    A ranking reads "a < b < c". It may also name the "mean member of" or the "best member of" a
+    committee's row.
+    """
 
     statement: str
     experiment: str
     rankings: Sequence[str]
 
-    def verdict(self, measured: Mapping[str, Record]) -> tuple[str, str]:
-        """Whether it held, and the errors that say so."""
-        rankings = [ranking.split(" < ") for ranking in self.rankings]
-        names = dict.fromkeys(itertools.chain(*rankings))
-        if not names.keys() <= measured.keys():
-            return "not measured", ""
-        evidence = ", ".join(f"{name} {measured[name]['test_error']:.2f}" for name in names)
-        pairs = [pair for ranking in rankings for pair in itertools.pairwise(ranking)]
-        leads = [_lead(measured[better], measured[worse]) for better, worse in pairs]
-        if min(leads) > 0:
-            return "held" if min(leads) > 2 else "held, within noise", evidence
-        if min(leads) < -2:
-            return "did not hold" if max(leads) <= 2 else "held only in part", evidence
-        return "held in part; the rest is a tie" if max(leads) > 2 else "not shown: a tie", evidence
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each row that should be better, with the one that should be worse."""
+        return [pair for each in self.rankings for pair in itertools.pairwise(each.split(" < "))]
+
+    def is_measured(self, measured: Mapping[str, Record]) -> bool:
+        """Whether both rows of any pair are."""
+        return any(all(_row_name(name) in measured for name in pair) for pair in self.pairs)
+
+    def verdict(self, experiment: Experiment, measured: Mapping[str, Record]) -> str:
+        """Held if every pair's interval is below 0, and contradicted if any is above."""
+        sides = [[_evidence(name, experiment, measured) for name in pair] for pair in self.pairs]
+        intervals = [a.compare(b).interval for a, b in sides if a and b]
+        if any(low > 0 for low, _ in intervals):
+            return "contradicted"
+        if len(intervals) == len(sides) and all(high < 0 for _, high in intervals):
+            return "held"
+        return "not settled"
+
+    def lines(
+        self, experiment: Experiment, measured: Mapping[str, Record]
+    ) -> Iterator[tuple[str, ...]]:
+        """The cells of each pair under `HEADER`. The first has the statement and the verdict."""
+        opening = self.statement, self.verdict(experiment, measured)
+        for better, worse in self.pairs:
+            a, b = (_evidence(name, experiment, measured) for name in (better, worse))
+            errors = f"{_quoted(better, a)} against {_quoted(worse, b)}"
+            if a and b:
+                pairing = "paired" if a.pairs_with(b) else "unpaired"
+                seeds = f"{len(a.errors)} and {len(b.errors)}, {pairing}"
+                yield *opening, errors, *_cells(a.compare(b)), seeds
+            else:
+                yield *opening, errors, "", "", "", ""
+            opening = "", ""
 
 
-def _lead(better: Record, worse: Record) -> float:
-    """How far `better` is ahead, in binomial standard errors of the difference."""
-    errors = better["test_error"], worse["test_error"]
-    variance = sum(error * (100 - error) for error in errors) / better["data"]["test_size"]
-    return (errors[1] - errors[0]) / math.sqrt(variance or 1)
+def _row_name(name: str) -> str:
+    return name.rpartition(" member of ")[2]
+
+
+def _evidence(name: str, experiment: Experiment, measured: Mapping[str, Record]) -> Evidence | None:
+    if not (record := measured.get(_row_name(name))):
+        return None
+    if name != record["row"]:
+        return Evidence.of_member(record, name.split()[0])
+    (row,) = experiment.select([name])
+    return Evidence.of(record, row.published_spread)
+
+
+def _quoted(name: str, evidence: Evidence | None) -> str:
+    short = name.partition(" of ")[0] if " of " in name else f"`{name}`"
+    return f"{short} {evidence.error:.2f}" if evidence else f"{short} (not run)"
+
+
+def _cells(comparison: Comparison) -> tuple[str, str, str]:
+    low, high = comparison.interval
+    p_value = f"{comparison.p_value:.3f}" if comparison.p_value >= 0.001 else "< 0.001"
+    return f"{comparison.difference:+.2f}", f"{low:+.2f} to {high:+.2f}", p_value
 
 
 _POOLING = ["pooling/stochastic < pooling/max", "pooling/stochastic < pooling/average"]
@@ -64,7 +109,10 @@ CLAIMS = [
     Claim(
         "Deeper nets make fewer errors",
         "mnist",
-        ["depth/20M-40M-60M-80M-100M-120M-150N < depth/20M-60M-150N < depth/20M-60M"],
+        [
+            "depth/20M-40M-60M-80M-100M-120M-150N < depth/20M-60M-100M-150N < depth/20M-60M-150N"
+            " < depth/20M-60M"
+        ],
     ),
     Claim("Distorting the training set helps", "cifar10", ["maps/100M-translated < maps/100M"]),
     Claim(
@@ -100,20 +148,35 @@ CLAIMS = [
         [f"dropconnect/relu-{kind} < dropconnect/relu-none" for kind in ("dropout", "dropconnect")],
     ),
     Claim(
+        "DropConnect beats Dropout",
+        "mnist",
+        ["dropconnect/relu-dropconnect < dropconnect/relu-dropout"],
+    ),
+    Claim(
         "Dropping hurts in convolutional layers",
         "cifar10",
-        [
-            "where-to-drop/nowhere < where-to-drop/convolutions",
-            "where-to-drop/dense < where-to-drop/everywhere",
-        ],
+        ["where-to-drop/nowhere < where-to-drop/convolutions"],
+    ),
+    Claim(
+        "Dropping hurts in convolutional layers, where the dense layer drops too",
+        "cifar10",
+        ["where-to-drop/dense < where-to-drop/everywhere"],
     ),
     Claim("A search needs a negative class", "objects", ["negatives/partial < negatives/none"]),
     *(
-        Claim(f"A committee of {size} beats one net", name, [f"committee/{size} < {single}"])
-        for name, single, sizes in [
-            ("mnist", "columns/original", (7, 35)),
-            ("traffic_signs", "single/original", (5, 25)),
+        Claim(
+            f"A committee of {size} beats its {which} member",
+            name,
+            [f"committee/{size} < {which} member of committee/{size}"],
+        )
+        for name, size in [
+            ("cifar10", 8),
+            ("mnist", 7),
+            ("mnist", 35),
+            ("traffic_signs", 5),
+            ("traffic_signs", 25),
+            ("norb", 5),
         ]
-        for size in sizes
+        for which in ("mean", "best")
     ),
 ]

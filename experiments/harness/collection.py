@@ -7,7 +7,7 @@ from pathlib import Path
 import experiments
 from experiments.harness import records
 from experiments.harness.records import Record
-from experiments.harness.rows import Experiment, Row
+from experiments.harness.rows import Experiment
 
 RESULTS = Path("results")
 _FIRST = ("cifar10", "mnist", "traffic_signs", "norb")
@@ -22,20 +22,22 @@ def every_experiment() -> dict[str, Experiment]:
     return {m.EXPERIMENT.name: m.EXPERIMENT for m in modules if hasattr(m, "EXPERIMENT")}
 
 
+def stored(experiment: Experiment, root: Path) -> list[Record]:
+    """Every record of `experiment` in the project at `root`."""
+    return records.read(path(experiment, root))
+
+
+def path(experiment: Experiment, root: Path) -> Path:
+    """The file that holds them."""
+    return root / RESULTS / f"{experiment.name}.json"
+
+
 def committed(experiment: Experiment, root: Path) -> list[Record]:
-    """The records of `experiment` in the project at `root`, beside today's figures to reach."""
-    rows = {row.name: row for row in experiment.rows}
-    found = records.read(root / RESULTS / f"{experiment.name}.json")
-    for record in found:
-        if row := rows.get(record["row"]):
-            record["published_error"] = (
-                row.published_error if record["data"]["comparable"] else None
-            )
-            record["target"] = row.target
-    return found
-
-
-def is_current(record: Record, row: Row) -> bool:
-    """Whether `record` measured the recipes that `row` has today."""
-    written = records.recipes_hash(row, record["budget"])
-    return record["row"] == row.name and record["recipes"] == written
+    """Those that measure today's recipes, beside today's published errors."""
+    published = {row.name: row.published_error for row in experiment.rows}
+    return [
+        record | {"published_error": published[record["row"]]}
+        if record["data"]["comparable"]
+        else record
+        for record in records.current(experiment, stored(experiment, root))
+    ]

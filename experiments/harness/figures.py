@@ -9,13 +9,17 @@ import jax
 
 import deepconv as dc
 from deepconv.data import Dataset
+from experiments.harness import records
+from experiments.harness.evidence import Evidence
 from experiments.harness.records import Record
 from experiments.harness.rows import Experiment, Row
+from experiments.harness.talks import TalkTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SAMPLES = 14
+RECIPE_NAMES = {"fast": "our recipe", "paper": "published recipe"}
 SWEEP_AXES = {
     "pool-size": "Side of the pooling window",
     "reduced": "Training examples",
@@ -77,18 +81,37 @@ def draw_tables(
     experiment: Experiment, measured: Sequence[Record], folder: Path, suffix: str = ""
 ) -> None:
     """Writes the convergence and sweep figures of the tables that have records."""
-    rows = {row.name: row for row in (*experiment.rows, experiment.sample) if row}
     tables: dict[str, list[tuple[Row, Record]]] = collections.defaultdict(list)
-    for record in measured:
-        if row := rows.get(record["row"]):
-            tables[row.table].append((row, record))
+    by_name = {record["row"]: record for record in measured}
+    for row in (*experiment.rows, experiment.sample):
+        if row and row.name in by_name:
+            tables[row.table].append((row, by_name[row.name]))
     for table, pairs in tables.items():
         curves = {row.name: _history(r) for row, r in pairs if "curve" in r["metrics"]}
         if curves:
             figure = dc.plots.curves(curves, held_out="test")
             _save(figure, folder / f"{table}-convergence{suffix}.png")
-        if table in SWEEP_AXES:
+        if table in SWEEP_AXES and len({row.sweep[1] for row, _ in pairs if row.sweep}) > 1:
             _save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
+
+
+def draw_beside_published(
+    table: TalkTable, experiment: Experiment, measured: Sequence[Record], folder: Path
+) -> None:
+    """Writes the figure of one of the talks' tables, or removes it if none of its rows is run."""
+    rows = experiment.select(table.rows.split(","))
+    series: dict[str, dict[str, tuple[float, float, float]]] = {}
+    for budget, name in RECIPE_NAMES.items():
+        best, series[name] = records.fullest(measured, budget), {}
+        for row in (row for row in rows if row.name in best):
+            evidence = Evidence.of(best[row.name], row.published_spread)
+            series[name][row.name] = evidence.error, *evidence.interval
+    if not any(series.values()):
+        (folder / table.file_name).unlink(missing_ok=True)
+        return
+    published = {row.name: row.published_error for row in rows if row.published_error is not None}
+    figure = dc.plots.intervals(series, published=published, title=table.title)
+    _save(figure, folder / table.file_name)
 
 
 def _history(record: Record) -> list[dict[str, float]]:

@@ -47,7 +47,8 @@ class Job:
     """A row with its data and its nets: a list of members for each seed.
 
     `comparable` and `official` are those of the set that `train` is drawn from, and are false if
-    that is another set than the row's. `curve` says whether to score every epoch.
+    that is another set than the row's. `curve` says whether to score every epoch. `seeds` begins
+    with the one numbered `first_seed`.
     """
 
     row: Row
@@ -58,6 +59,11 @@ class Job:
     curve: bool
     seeds: list[list[Member]]
     pretraining: Pretraining | None = None
+    first_seed: int = 0
+
+    def after(self, done: int) -> "Job":
+        """The job without its first `done` seeds."""
+        return dataclasses.replace(self, seeds=self.seeds[done:], first_seed=done)
 
     @property
     def members(self) -> list[Member]:

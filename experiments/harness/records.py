@@ -1,6 +1,7 @@
 """Measured rows, as they stand in `results.json` and in `results/`."""
 
 import math
+import statistics
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,19 @@ from typing import Any
 import filelock
 
 from deepconv import files, settings
-from experiments.harness.rows import Row
+from experiments.harness.rows import Experiment, Row
 
 Record = dict[str, Any]
 FORMAT_VERSION = 1
+_BY_SEED = (
+    "test_errors",
+    "train_error",
+    "metrics",
+    "examples",
+    "seconds",
+    "pretraining",
+    "seed_commits",
+)
 
 
 def read(path: Path) -> list[Record]:
@@ -28,17 +38,59 @@ def read(path: Path) -> list[Record]:
 def merge(path: Path, new: Iterable[Record]) -> list[Record]:
     """Adds records to a file, and returns all that it then holds.
 
-    A record replaces only one of the same row, budget, trial, data and platform, and never one
-    that measured the same recipes with more seeds.
+    A record replaces the one of the same row, budget, trial, data and platform, unless that
+    measured the same recipes more fully. It also removes the row's records of other recipes.
     """
     with filelock.FileLock(path.with_name(f".{path.name}.lock")):  # for jobs that share a folder
         slots = {_slot(record): record for record in read(path)}
         for record in new:
             old = slots.get(_slot(record))
-            if not old or old["identity"] != record["identity"] or old["seeds"] <= record["seeds"]:
+            if not old or old["identity"] != record["identity"] or _weight(old) <= _weight(record):
                 slots[_slot(record)] = record
+            slots = {slot: kept for slot, kept in slots.items() if not _outdates(record, kept)}
         files.write_json(path, list(slots.values()))
     return list(slots.values())
+
+
+def joined(earlier: Record, later: Record) -> Record:
+    """One record of the seeds of both, which measured the same thing on the same device."""
+    seeds = earlier["seeds"], later["seeds"]
+
+    def join(first: Any, second: Any) -> Any:
+        """Lists have an entry for each seed, and floats are means. The rest is seed 0's."""
+        if isinstance(first, dict):
+            return {key: join(value, second.get(key, value)) for key, value in first.items()}
+        if isinstance(first, float):
+            return statistics.fmean((first, second), seeds)
+        return first + second if isinstance(first, list) else first
+
+    record = later | {name: join(earlier[name], later[name]) for name in _BY_SEED}
+    return record | {
+        "seeds": sum(seeds),
+        "test_error": statistics.fmean(record["test_errors"]),
+        "test_error_spread": statistics.stdev(record["test_errors"]),
+        "compile_seconds": earlier["compile_seconds"] + later["compile_seconds"],
+        "images_per_second": later["images_per_second"] * later["seconds"] / record["seconds"],
+        "shared_device": earlier["shared_device"] or later["shared_device"],
+    }
+
+
+def current(experiment: Experiment, found: Iterable[Record]) -> list[Record]:
+    """Those of `found` that measured a row of `experiment` with the recipes that it has today."""
+    rows = {row.name: row for row in experiment.rows}
+    return [
+        record
+        for record in found
+        if record["experiment"] == experiment.name
+        and record["row"] in rows
+        and record["recipes"] == recipes_hash(rows[record["row"]], record["budget"])
+    ]
+
+
+def fullest(found: Iterable[Record], budget: str) -> dict[str, Record]:
+    """For each row, the record with the most seeds among those that are no trial or sample."""
+    usable = [r for r in found if r["budget"] == budget and not r["trial"]]
+    return {r["row"]: r for r in sorted(usable, key=_weight) if r["data"]["comparable"]}
 
 
 def verdict(record: Record) -> str:
@@ -52,10 +104,7 @@ def verdict(record: Record) -> str:
         return "not comparable with published errors"
     published, error = record["published_error"], record["test_error"]
     if published is None:
-        target = record["target"]
-        return (
-            "" if target is None else f"target {target:g} {'met' if error <= target else 'missed'}"
-        )
+        return ""
     margin = 2 * math.sqrt(published * (100 - published) / record["data"]["test_size"])
     if error > published + margin:
         return "short"
@@ -67,7 +116,17 @@ def verdict(record: Record) -> str:
 def recipes_hash(row: Row, budget: str) -> str:
     """A short hash of a row's recipes, by which a record is known to be out of date."""
     recipes = filter(None, (*row.recipes(budget), row.pretrain))
-    return settings.digest([recipe.describe() for recipe in recipes])
+    tuning = row.tuning if budget == "fast" else ()
+    return settings.digest([*(recipe.describe() for recipe in recipes), *tuning])
+
+
+def _weight(record: Record) -> tuple[int, bool]:
+    return record["seeds"], "examples" in record
+
+
+def _outdates(new: Record, old: Record) -> bool:
+    same_row = all(new[key] == old[key] for key in ("experiment", "row", "budget", "trial"))
+    return same_row and new["recipes"] != old["recipes"]
 
 
 def _slot(record: Record) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from deepconv.table import Table
-from experiments.harness import records
+from experiments.harness import claims, records
 from experiments.harness.records import Record
 from experiments.harness.rows import Experiment, Row
 
@@ -26,13 +26,14 @@ def published(row: Row) -> str:
     return _percent(row.published_error, row.published_spread)
 
 
-def line(record: Record) -> tuple[str, ...]:
+def line(record: Record, row: Row | None) -> tuple[str, ...]:
     """The cells of a measured row, under `HEADER`."""
     extras = [
         f" ({name.replace('_', ' ')} {value:.3g})"
         for name, value in record["metrics"].items()
         if isinstance(value, float)
     ]
+    extras += [" (second look)"] * bool(_second_look(record, row))
     epochs, time = str(record["epochs"]), _duration(record["seconds"])
     if first := record.get("pretraining"):
         epochs, time = f"{first['epochs']} + {epochs}", f"{_duration(first['seconds'])} + {time}"
@@ -51,10 +52,28 @@ def line(record: Record) -> tuple[str, ...]:
 
 def markdown(experiment: Experiment, measured: Sequence[Record]) -> str:
     """The table of `measured`, with the data that it was measured on and others' figures."""
-    table = Table(HEADER, [line(record) for record in measured])
+    rows = {row.name: row for row in experiment.rows}
+    table = Table(HEADER, [line(record, rows.get(record["row"])) for record in measured])
     comparable = any(record["data"]["comparable"] for record in measured)
-    notes = committees(measured) + others(experiment) * comparable
-    return f"Errors in percent, on {data_labels(measured)}.\n\n{table}\n{notes}"
+    below = notes(experiment, measured) + others(experiment) * comparable
+    for budget in ("fast", "paper"):
+        if verdicts := claims_table(experiment, measured, budget):
+            below += f"\nThe talks' claims, at the {budget} budget:\n\n{verdicts}\n"
+    return f"Errors in percent, on {data_labels(measured)}.\n\n{table}\n{below}"
+
+
+def claims_table(
+    experiment: Experiment, measured: Sequence[Record], budget: str, *, every: bool = False
+) -> Table | None:
+    """The verdicts on the claims that `measured` bears on, or on `every` one; None if none."""
+    best = records.fullest(records.current(experiment, measured), budget)
+    lines = [
+        cells
+        for claim in claims.CLAIMS
+        if claim.experiment == experiment.name and (every or claim.is_measured(best))
+        for cells in claim.lines(experiment, best)
+    ]
+    return Table(claims.HEADER, lines) if lines else None
 
 
 def data_labels(measured: Sequence[Record]) -> str:
@@ -62,9 +81,25 @@ def data_labels(measured: Sequence[Record]) -> str:
     return "; ".join(dict.fromkeys(record["data"]["label"] for record in measured))
 
 
-def committees(measured: Sequence[Record]) -> str:
-    """A paragraph for each committee: its members, and its error by size and by share rejected."""
-    return "".join(_committee(r) for r in measured if "member_errors" in r["metrics"])
+def notes(experiment: Experiment, measured: Sequence[Record]) -> str:
+    """The paragraphs under a table: second looks at the test set, tuning, and committees."""
+    rows = {row.name: row for row in experiment.rows}
+    looks = dict.fromkeys(_second_look(record, rows.get(record["row"])) for record in measured)
+    return "".join(
+        [f"\nSecond look at the test set: {look}\n" for look in looks if look]
+        + [_tuning(record) for record in measured if "tuning" in record]
+        + [_committee(record) for record in measured if "member_errors" in record["metrics"]]
+    )
+
+
+def _second_look(record: Record, row: Row | None) -> str:
+    ours = record["budget"] == "fast" and not record["trial"] and record["data"]["comparable"]
+    return row.second_look if row and ours else ""
+
+
+def _tuning(record: Record) -> str:
+    errors = ", ".join(f"`{change}` {error:.2f}" for change, error in record["tuning"].items())
+    return f"\n`{record['row']}` took the best of these on validation data: {errors}.\n"
 
 
 def _committee(record: Record) -> str:

@@ -21,7 +21,9 @@ class Row:
         reconstructed: What the publication leaves open, and how it was filled in.
         published_spread: The standard deviation over the publication's runs.
         published_train_error: Where it is given.
-        target: The error aimed at, for a row that no publication has.
+        second_look: What had been seen of the test set before the fast recipe was chosen.
+        tuning: Changes to the fast recipe, as `--set` takes them. The row trains with the one that
+            does best on held-out training examples.
         data: The data set, if it is not the experiment's.
         train_size: Trains on only so many examples.
         pretrain: Trains the weights that each net starts from, on all the training images.
@@ -40,7 +42,8 @@ class Row:
     reconstructed: str = ""
     published_spread: float | None = None
     published_train_error: float | None = None
-    target: float | None = None
+    second_look: str = ""
+    tuning: tuple[str, ...] = ()
     data: str | None = None
     train_size: int | None = None
     pretrain: Recipe | None = None

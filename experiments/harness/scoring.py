@@ -11,23 +11,26 @@ import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.training.devices import choose_devices
 from experiments import provenance
-from experiments.harness import figures, records
+from experiments.harness import examples, figures, records
 from experiments.harness.jobs import Job, Request
 from experiments.harness.records import Record
-from experiments.harness.rows import Experiment, Row
+from experiments.harness.rows import Row
 
 TRAIN_ERROR_EXAMPLES = 10_000
 TRAIN_ERROR_WINDOWS = 2**18
 
 
 def score(
-    experiment: Experiment,
+    heading: Record,
     job: Job,
     models: Sequence[dc.Model],
     starts: Sequence[dc.Model],
     request: Request,
 ) -> Record:
-    """The record of `job`, whose members are trained into `models`, perhaps from `starts`."""
+    """The record of `job`, whose members are trained into `models`, perhaps from `starts`.
+
+    `heading` holds the fields that say what was run.
+    """
     row, key = job.row, jax.random.key(0)
     size = len(job.seeds[0])
     seeds = [models[start : start + size] for start in range(0, len(models), size)]
@@ -38,27 +41,26 @@ def score(
     errors = [each.error for each in scores]
     epochs = [line for model in models for line in model.history]
     seconds = sum(line["seconds"] for line in epochs)
-    if jax.process_index() == 0:
+    if jax.process_index() == 0 and job.first_seed == 0:
         example = figures.Example(job.members[0].recipe, tested[0], scores[0], job.train, job.test)
         figures.draw_row(row, example, request.workdir / "figures", request.suffix)
+    reconstructs = isinstance(models[0].task, dc.tasks.Reconstruct)  # so it makes no mistakes
+    kept = {} if reconstructs else {"examples": examples.pack(tested, scores, job.test)}
+    origin = provenance.describe(choose_devices(request.devices))
     return {
         "format_version": records.FORMAT_VERSION,
-        "experiment": experiment.name,
-        "row": row.name,
-        "budget": request.budget,
-        "trial": str(request.trial),
-        "published_error": job.published_error,
-        "target": row.target,
+        **heading,
         "test_error": statistics.fmean(errors),
         "test_error_spread": statistics.stdev(errors) if len(errors) > 1 else None,
         "test_errors": errors,
         "train_error": statistics.fmean(_train_error(seed, seen) for seed in seeds),
         "metrics": _metrics(row, scores, models[0]),
-        "seeds": request.seeds,
+        **kept,
+        "seeds": len(seeds),
         "nets": size,
         "epochs": max(len(model.history) for model in models),
-        "seconds": seconds / request.seeds,
-        "pretraining": _pretraining(starts, request.seeds),
+        "seconds": seconds / len(seeds),
+        "pretraining": _pretraining(starts, len(seeds)),
         "compile_seconds": sum(line["compile_seconds"] for line in epochs),
         "images_per_second": len(epochs) * len(job.train) / seconds,
         "shared_device": request.shared,
@@ -70,10 +72,9 @@ def score(
             "train_size": len(job.train),
             "test_size": len(job.test),
         },
-        "recipes": records.recipes_hash(row, request.budget),
-        "identity": job.identity,
         "command": request.command,
-    } | provenance.describe(choose_devices(request.devices))
+        "seed_commits": [origin["commit"]] * len(seeds),
+    } | origin
 
 
 def _pretraining(starts: Sequence[dc.Model], seeds: int) -> dict[str, float] | None:

@@ -6,12 +6,25 @@ import shutil
 from pathlib import Path
 
 import filelock
+import jax
+import numpy as np
 import pytest
 
 import deepconv as dc
-from experiments import campaign, publish
-from experiments.harness import Experiment, Row, collection, jobs, main, page, records
-from experiments.harness.claims import Claim
+from experiments import campaign, plan, publish
+from experiments.harness import (
+    Experiment,
+    Row,
+    collection,
+    examples,
+    jobs,
+    main,
+    page,
+    records,
+    report,
+    talks,
+)
+from experiments.harness.evidence import Evidence
 
 ROOT = Path(__file__).parents[2]
 RECIPE = dc.Recipe("4C5s3-RELU-SP2-10N", optimizer=dc.Adam(0.02), epochs=2, precision="float32")
@@ -36,6 +49,11 @@ def _no_cache_in_the_home_folder(monkeypatch):
 def run(workdir, *flags):
     main(TINY, [f"--workdir={workdir}", *flags])
     return json.loads((workdir / "results.json").read_text())
+
+
+def trained_nets(workdir):
+    job = jobs.job_for(TINY, TINY.rows[0], jobs.Request(workdir, seeds=2))
+    return [dc.load(member.workdir) for member in job.members]
 
 
 @pytest.fixture(scope="module")
@@ -133,10 +151,53 @@ def test_a_net_gets_its_curve_whichever_row_trains_it(tmp_path):
     assert jobs.job_for(TINY, TINY.rows[1], jobs.Request(tmp_path)).curve
 
 
-def test_a_changed_target_is_judged_again(workdir):
-    changed = dataclasses.replace(TINY, rows=[dataclasses.replace(TINY.rows[0], target=1.0)])
-    main(changed, [f"--workdir={workdir}", "--seeds=2"])
-    assert records.read(workdir / "results.json")[0]["target"] == 1.0
+def test_a_record_keeps_each_examples_result(finished):
+    single, _, committee = records.read(finished / "results.json")
+    test, nets = dc.data.load("mnist_sample")[1], trained_nets(finished)
+    wrong = [dc.evaluate(net, test).wrong for net in nets]
+    np.testing.assert_array_equal(examples.outcomes(single["examples"], len(test)).mistakes, wrong)
+    np.testing.assert_array_equal(examples.member_wrong(committee["examples"], len(test)), [wrong])
+    assert len(json.dumps(single["examples"])) < len(test) / 2
+
+
+def test_records_compare_as_their_nets_do(finished):
+    single, drawn, _ = map(Evidence.of, records.read(finished / "results.json"))
+    test, nets = dc.data.load("mnist_sample")[1], trained_nets(finished)
+    drawing = [net.with_pooling("stochastic", draws=2) for net in nets]
+    expected = dc.compare(nets, drawing, test, key=jax.random.key(0))
+    assert single.compare(drawn).interval == pytest.approx(expected.interval)
+
+
+def test_seeds_accumulate_without_the_earlier_nets(finished, tmp_path):
+    run(tmp_path)
+    shutil.rmtree(tmp_path / "nets")
+    (grown,) = run(tmp_path, "--seeds=2")
+    assert len(list((tmp_path / "nets").iterdir())) == 1
+    at_once = records.read(finished / "results.json")[0]
+    for name in "seeds", "test_errors", "test_error_spread", "examples", "metrics", "seed_commits":
+        assert grown[name] == at_once[name]
+    assert grown["train_error"] == pytest.approx(at_once["train_error"])
+
+
+def test_results_of_an_earlier_version_count_as_finished_and_can_grow(workdir):
+    old = records.read(workdir / "results.json")[0] | {"target": 1.0}
+    del old["examples"], old["seed_commits"]
+    (workdir / "results.json").write_text(json.dumps([old]))
+    assert run(workdir, "--seeds=2") == [old]
+    (grown,) = run(workdir, "--seeds=3")
+    assert grown["test_errors"][:2] == old["test_errors"]
+    assert len(grown["examples"]["wrong"]) == 3
+
+
+def test_a_tuned_row_takes_the_setting_that_validation_data_prefers(finished, tmp_path):
+    rates = "optimizer.rate=1e-06", "optimizer.rate=0.02"
+    row = Row("single/net", None, RECIPE.replace(optimizer=dc.Adam(1e-6)), tuning=rates)
+    main(dataclasses.replace(TINY, rows=[row]), [f"--workdir={tmp_path}"])
+    (tuned,) = records.read(tmp_path / "results.json")
+    assert tuned["test_error"] == records.read(finished / "results.json")[0]["test_errors"][0]
+    assert tuned["tuning"][rates[0]] > 50 > tuned["tuning"][rates[1]] != tuned["test_error"]
+    assert "took the best of these on validation data" in (tmp_path / "results.md").read_text()
+    assert tuned["recipes"] != records.recipes_hash(dataclasses.replace(row, tuning=()), "fast")
 
 
 def test_two_commands_never_train_one_net_at_once(tmp_path, capsys):
@@ -194,32 +255,81 @@ def test_a_row_is_matched_within_two_standard_errors():
     assert records.verdict(record(15.0, budget="paper", official=False)) == "matched on a copy"
 
 
-@pytest.mark.parametrize(
-    ("errors", "verdict"),
-    [((15, 19), "held"), ((15, 15.2), "held, within noise"), ((19, 15), "did not hold")],
-)
-def test_claims_are_judged_by_the_measured_errors(errors, verdict):
-    measured = dict(zip("ab", map(record, errors), strict=True))
-    assert Claim("", "", ["a < b"]).verdict(measured)[0] == verdict
-
-
-def test_publishing_merges_rows_and_the_campaign_skips_them(finished, tmp_path, monkeypatch):
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """An empty project whose one experiment is `TINY`."""
     monkeypatch.setattr(collection, "every_experiment", lambda: {"tiny": TINY})
-    monkeypatch.setattr(campaign, "_TALKS", [campaign.Batch("tiny", "committee/*")])
-    monkeypatch.setattr(campaign, "_PAPERS", [])
-    first = [(batch.rows, batch.seeds) for batch in campaign.plan(tmp_path)]
-    assert first[:2] == [("committee/2", 1), ("single/net,single/drawn", 1)]
-    publish.merge(finished, tmp_path)
-    assert collection.committed(TINY, tmp_path) == records.read(finished / "results.json")
-    assert (tmp_path / "docs/figures/tiny/committee-2-committee.png").exists()
-    # Rows measured on a sample are still to be run.
-    assert [(batch.rows, batch.seeds) for batch in campaign.plan(tmp_path)] == first
-    on_whole_set = collection.committed(TINY, tmp_path)
-    for each in on_whole_set:
-        each["data"]["comparable"] = True
-    records.merge(tmp_path / "results/tiny.json", on_whole_set)
-    assert {batch.seeds for batch in campaign.plan(tmp_path)} == {3}
-    assert [r["published_error"] for r in collection.committed(TINY, tmp_path)] == [9, 9, 8]
+    monkeypatch.setattr(talks, "TABLES", [talks.TalkTable("tiny", "single/*,committee/2", "Tiny")])
+    (tmp_path / "checkout/docs").mkdir(parents=True)
+    for name in ("README.md", page.PAGE):
+        (tmp_path / "checkout" / name).touch()
+    return tmp_path / "checkout"
+
+
+def on_the_whole_set(workdir, **changes):
+    found = [record | changes for record in records.read(workdir / "results.json")]
+    for record in found:
+        record["data"] |= {"comparable": True, "official": True}
+    return found
+
+
+def test_publishing_merges_rows_and_the_plan_skips_them(finished, checkout):
+    def missing():
+        wanted = [plan.Batch("tiny", "committee"), plan.Batch("tiny", "*", seeds=2)]
+        return [(batch.rows, batch.seeds) for batch in plan.missing(wanted, checkout)]
+
+    everything = [("committee/2", 1), ("single/net,single/drawn", 2), ("committee/2", 2)]
+    assert missing() == everything
+    publish.merge(finished, checkout)
+    assert collection.committed(TINY, checkout) == records.read(finished / "results.json")
+    assert (checkout / "docs/figures/tiny/committee-2-committee.png").exists()
+    assert missing() == everything  # they were measured on a sample
+    records.merge(checkout / "results/tiny.json", on_the_whole_set(finished))
+    assert missing() == [("committee/2", 2)]
+    assert [r["published_error"] for r in collection.committed(TINY, checkout)] == [9, 9, 8]
+
+
+def test_a_changed_row_is_not_shown_and_is_planned_again(finished, checkout, monkeypatch):
+    monkeypatch.setattr(plan, "_MAIN", [])
+    stale = on_the_whole_set(finished, recipes="other", platform="gpu")[:1]
+    records.merge(checkout / "results/tiny.json", stale)
+    assert not collection.committed(TINY, checkout)
+    assert plan.main(checkout) == [plan.Batch("tiny", "single/net", "fast", 2)]
+    publish.merge(finished, checkout)
+    assert collection.stored(TINY, checkout) == records.read(finished / "results.json")
+
+
+def test_the_campaign_adds_seeds_to_those_in_results(finished, checkout, tmp_path, monkeypatch):
+    def run_here(self, name, module, *flags):
+        main(TINY, list(flags))
+
+    monkeypatch.setattr(campaign.Campaign, "run", run_here)
+    publish.merge(finished, checkout)
+    batch = plan.Batch("tiny", "single/net", seeds=3)
+    campaign.Campaign(checkout, tmp_path / "fresh").run_rows(batch, shared=False)
+    assert [r["seeds"] for r in collection.committed(TINY, checkout)] == [3, 2, 1]
+    assert len(list((tmp_path / "fresh/tiny/nets").iterdir())) == 1
+    assert "| 3     | 2 " in (checkout / page.PAGE).read_text()
+
+
+def test_the_pages_show_what_is_reproduced_and_fold_what_is_not_run(finished, checkout):
+    paper = on_the_whole_set(finished, budget="paper", test_error=9.0)[:1]
+    records.merge(checkout / "results/tiny.json", paper)
+    publish.draw(TINY, checkout)
+    results, readme = page.pages(checkout).values()
+    assert "| `single/net` | published | 9.00 " in readme
+    assert results.index("figures/talks/tiny-single.png") < results.index("## Tiny")
+    shown, folded = results.partition("### single")[2].split("</details>")[0].split("<details")
+    assert ("single/net" in shown, "single/drawn" in shown) == (True, False)
+    assert ("single/net" in folded, "single/drawn" in folded) == (False, True)
+
+
+def test_a_second_look_at_the_test_set_stands_beside_the_figure(finished):
+    looked = dataclasses.replace(TINY.rows[0], second_look="it had scored 5.")
+    measured = on_the_whole_set(finished)[:1]
+    text = report.markdown(dataclasses.replace(TINY, rows=[looked]), measured)
+    assert f"{measured[0]['test_error_spread']:.2f} (second look)" in text
+    assert "Second look at the test set: it had scored 5." in text
 
 
 def test_publishing_names_the_rows_that_have_changed(finished, tmp_path, monkeypatch, capsys):
@@ -237,6 +347,5 @@ def test_the_results_page_is_not_stale():
 
 def test_committed_results_measure_todays_recipes():
     for experiment in collection.every_experiment().values():
-        for committed in collection.committed(experiment, ROOT):
-            (row,) = experiment.select([committed["row"]])
-            assert collection.is_current(committed, row), f"measure {row.name} again, or remove it"
+        stored = collection.stored(experiment, ROOT)
+        assert records.current(experiment, stored) == stored, "measure the row again, or remove it"

@@ -12,6 +12,7 @@ from deepconv.data.sets.letters import TASKS
 from deepconv.model.model import net_input_shape
 from experiments import chinese, cifar100, imagenet, letters, mnist, svhn
 from experiments.harness import Experiment, Row, main, records
+from experiments.harness.evidence import Evidence
 from experiments.papers import dropconnect
 
 
@@ -84,3 +85,18 @@ def test_a_row_counts_its_pretraining_and_is_stale_when_that_changes(tmp_path):
     other = dataclasses.replace(row, pretrain=recipe.replace(epochs=3))
     assert records.recipes_hash(row, "fast") == record["recipes"]
     assert records.recipes_hash(other, "fast") != record["recipes"]
+
+
+@pytest.mark.parametrize("task", [dc.tasks.Segment(tile=8), dc.tasks.Reconstruct()])
+def test_rows_of_other_tasks_keep_what_their_error_is_made_of(task, tmp_path, monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 1), np.uint8)
+    segments = isinstance(task, dc.tasks.Segment)
+    data = dc.data.Dataset(images, (images[..., 0] > 127).astype(int) if segments else [0, 1] * 2)
+    monkeypatch.setattr(dc.data, "load", lambda *_, **__: (data, data))
+    net = "1x3x3-2C3-2N" if segments else "2C3-MP2-2N"
+    row = Row("a/b", None, dc.Recipe(net, task=task, epochs=1))
+    main(Experiment("own", "Own", str(tmp_path), [row], "a"), [f"--workdir={tmp_path}"])
+    (record,) = records.read(tmp_path / "results.json")
+    assert ("examples" in record) == segments
+    if segments:
+        assert Evidence.of(record).outcomes.errors == pytest.approx(record["test_errors"])

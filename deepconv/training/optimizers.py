@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     import optax
 
 StepCount = int | jax.Array
+_NEWTON_SCHULZ_STEPS = 3
+_TALL = 4
+"""From about so many rows for each column, six more small products cost less than four large."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,14 +213,26 @@ def orthogonalize(update: jax.Array, dtype: Any) -> jax.Array:
     inputs, outputs = matrix.shape
     x = (matrix / (jnp.linalg.norm(matrix) + 1e-12)).astype(dtype)
     x = x if inputs >= outputs else x.T
-    for _ in range(3):
+    if ops.native_platform() == "cpu" and len(x) > _TALL * x.shape[1]:
+        # Each step multiplies x by a small matrix, so all three can be found from the first Gram
+        # matrix, in float32, and x is multiplied once.
         gram = _gram(x)
-        square = ops.dense(gram.astype(dtype), gram)
-        x = ops.dense(
-            x, 3.4445 * jnp.eye(len(gram), dtype=gram.dtype) - 4.775 * gram + 2.0315 * square
-        )
+        whole = factor = _newton_schulz_factor(gram, jnp.float32)
+        for _ in range(_NEWTON_SCHULZ_STEPS - 1):
+            gram = ops.dense(ops.dense(factor, gram), factor)
+            factor = _newton_schulz_factor(gram, jnp.float32)
+            whole = ops.dense(whole, factor)
+        x = ops.dense(x, whole)
+    else:
+        for _ in range(_NEWTON_SCHULZ_STEPS):
+            x = ops.dense(x, _newton_schulz_factor(_gram(x), dtype))
     x = x if inputs >= outputs else x.T * (outputs / inputs) ** 0.5
     return x.reshape(update.shape).astype(update.dtype)
+
+
+def _newton_schulz_factor(gram: jax.Array, dtype: Any) -> jax.Array:
+    square = ops.dense(gram.astype(dtype), gram)
+    return 3.4445 * jnp.eye(len(gram), dtype=gram.dtype) - 4.775 * gram + 2.0315 * square
 
 
 def _gram(x: jax.Array) -> jax.Array:

@@ -25,6 +25,7 @@ nav:
       - devices.md
   - Look inside:
       - operations.md
+      - kernels.md
       - speed.md
       - formats.md
       - reference.md

@@ -4,7 +4,8 @@ import os
 
 HELP = "hold both sides to AVX2, in float32"
 # YNNPACK picks its kernels by the real processor and has no limit, so XLA must do without it.
-_XLA = {"--xla_cpu_max_isa": "AVX2", "--xla_cpu_experimental_ynn_fusion_type": ""}
+_YNNPACK = "--xla_cpu_experimental_ynn_fusion_type"
+_XLA = {"--xla_cpu_max_isa": "AVX2", _YNNPACK: ""}
 
 
 def variables() -> dict[str, str]:
@@ -18,3 +19,11 @@ def variables() -> dict[str, str]:
         # Inductor's vectors follow ATen's, but its C++ compiler and its cache keys do not.
         "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3 -mtune=native",
     }
+
+
+def for_side(environment: dict[str, str], side: str) -> dict[str, str]:
+    """A baseline may take all its products from YNNPACK, so it keeps them, at their full width."""
+    if side != "baseline" or "XLA_FLAGS" not in environment:
+        return environment
+    flags = [word for word in environment["XLA_FLAGS"].split() if word != f"{_YNNPACK}="]
+    return environment | {"XLA_FLAGS": " ".join(flags)}

@@ -160,7 +160,7 @@ class Pool:
                 if time.monotonic() > self.last_build:
                     worker.facts["unfinished"] = True
                     return worker
-                worker.start(self.environment)
+                worker.start(avx2.for_side(self.environment, worker.variant.side))
                 self._workers.append(worker)
                 self._building.add(worker)
             reply = worker.ask(order, self.last_build)

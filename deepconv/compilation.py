@@ -1,5 +1,8 @@
 """Keeps compiled programs on disk, so that a repeated run starts at once."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -23,3 +26,15 @@ def kernel_folder() -> Path:
     chosen = str(jax.config.values["jax_compilation_cache_dir"] or "")
     own = platformdirs.user_cache_path("deepconv") / "compiled"
     return (Path(chosen) if chosen and "://" not in chosen else own) / "kernels"
+
+
+@contextlib.contextmanager
+def tracing_quickly() -> Iterator[None]:
+    """Pauses the garbage collector, whose passes over JAX's own objects slow a start."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

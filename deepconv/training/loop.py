@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from deepconv import ops
+from deepconv import compilation, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
 from deepconv.training import feed, messages, step
@@ -91,7 +91,9 @@ class _Stepper:
         """Runs `step.advance`."""
         if self._compiled is None:
             began = time.perf_counter()
-            self._compiled = self._advance.lower(carry, *call).compile(ops.compiler_options())
+            with compilation.tracing_quickly():
+                lowered = self._advance.lower(carry, *call)
+            self._compiled = lowered.compile(ops.compiler_options())
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from deepconv import image, nets, ops, tasks
+from deepconv import compilation, image, nets, ops, tasks
 from deepconv.data import Dataset, palettes
 from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
@@ -113,7 +113,8 @@ class Run:
         checkpoint, self._checkpoint = self._checkpoint, b""
         if checkpoint:
             return weights.fill(step.start.eval_shape(*arguments), checkpoint)
-        state = step.start(*arguments)
+        with compilation.tracing_quickly():
+            state = step.start(*arguments)
         if (start := self.member.start) is None:
             return state
         variables = transfer.carry_over(start, state.variables, self._names_in_start)

@@ -45,9 +45,10 @@ def host() -> Processor:
     """This machine's processor, held to AVX2 where `--xla_cpu_max_isa` holds XLA to it."""
     from llvmlite import binding
 
-    has, name = binding.get_host_cpu_features(), binding.get_host_cpu_name()
-    if has.get("neon"):
-        return Processor(name, has.flatten(), lanes=4, registers=32)
+    name = binding.get_host_cpu_name()
+    if platform.machine() == "aarch64":  # which always has NEON
+        return Processor(name, "+neon", lanes=4, registers=32)
+    has = binding.get_host_cpu_features()
     limit = re.search(r"--xla_cpu_max_isa=(\w+)", os.environ.get("XLA_FLAGS", ""))
     most = limit[1].upper() if limit else "AMX"
     if has.get("avx512bw") and has.get("avx512vl") and most.startswith(("AVX512", "AMX")):

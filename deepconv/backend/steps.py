@@ -165,6 +165,18 @@ class Pooling(Step):
         """The random number of one output: its example's counter plus its place in the example."""
         raise NotImplementedError
 
+    def cells(self, x: jax.Array, outside: float) -> list[jax.Array]:
+        """For each cell of a window, row by row, what all the windows hold there."""
+        raise NotImplementedError
+
+    def areas(self, shape: Shape) -> Any:
+        """The `area` of all the windows over images of `shape`."""
+        raise NotImplementedError
+
+    def draws(self, shape: Shape, *seeds: jax.Array) -> list[jax.Array]:
+        """The `draw` of all the windows, if the pool draws."""
+        raise NotImplementedError
+
     def output_shape(self, shape: Shape, /, *parameters: Shape) -> Shape:
         height, width = (pooled_size(side, self.window, self.stride) for side in shape[1:3])
         return shape[0], height, width, shape[3]

@@ -1,46 +1,47 @@
 """Convolution on a GPU: cuDNN, given shapes that its tensor cores take as they are."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from deepconv.ops.geometry import Geometry
+from deepconv.backend.steps import Convolution
 
 _ALIGNMENT = 8
-"""Tensor cores want multiples of this many maps; cuDNN copies other arrays before each call."""
+"""Tensor cores want multiples of this many channels; cuDNN copies other arrays before each call."""
 _SMALL_PATCH = 32
 """The most values in a patch that is worth writing out whole."""
 
 
-def convolve_aligned(x: jax.Array, kernel: jax.Array, g: Geometry) -> jax.Array:
-    """Convolves NHWC maps, padded with maps of zeros inside the neighbouring fused loops."""
+def convolve(step: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`step(x, kernel)` for one group. XLA adds the channels of zeros in the neighbouring loops."""
+    _, *sides, outputs = step.output_shape(x.shape, kernel.shape)
+    height, width, inputs, _ = kernel.shape
+
+    def taps_as_channels(x: jax.Array, axis: int, taps: int) -> jax.Array:
+        """For each output position along `axis`, the pixels that its taps read, side by side."""
+        reach = (sides[axis - 1] - 1) * step.stride + 1
+        starts = range(0, taps * step.dilation, step.dilation)
+        pixels = [lax.slice_in_dim(x, at, at + reach, step.stride, axis) for at in starts]
+        return jnp.concatenate(pixels, -1)
+
     kernel = kernel.astype(x.dtype)
-    strides, padding = (g.stride, g.stride), [(g.padding, g.padding)] * 2
-    if g.maps_in < _ALIGNMENT:  # padding would be most of the work, so taps take the place of maps
-        x = _taps_as_maps(jnp.pad(x, [(0, 0), *padding, (0, 0)]), g, axis=2)
-        kernel = kernel.reshape(len(kernel), 1, -1, g.maps_out)
-        strides, padding = (g.stride, 1), [(0, 0)] * 2
-        if math.prod(g.sizes) * g.maps_in <= _SMALL_PATCH:
-            patches = lax.optimization_barrier(_aligned(_taps_as_maps(x, g, axis=1), 3))
-            return (patches @ _aligned(kernel.reshape(-1, g.maps_out), 0, 1))[..., : g.maps_out]
+    strides, padding = (step.stride, step.stride), [(step.padding, step.padding)] * 2
+    if inputs < _ALIGNMENT:  # zeros would be most of the work
+        x = taps_as_channels(jnp.pad(x, [(0, 0), *padding, (0, 0)]), 2, width)
+        kernel = kernel.reshape(height, 1, -1, outputs)
+        strides, padding = (step.stride, 1), [(0, 0)] * 2
+        if height * width * inputs <= _SMALL_PATCH:
+            patches = lax.optimization_barrier(_aligned(taps_as_channels(x, 1, height), 3))
+            return (patches @ _aligned(kernel.reshape(-1, outputs), 0, 1))[..., :outputs]
     y = lax.conv_general_dilated(
         _aligned(x, 3),
         _aligned(kernel, 2, 3),
         strides,
         padding,
-        rhs_dilation=(g.dilation, g.dilation),
+        rhs_dilation=(step.dilation, step.dilation),
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
-    return y[..., : g.maps_out]
-
-
-def _taps_as_maps(x: jax.Array, g: Geometry, axis: int) -> jax.Array:
-    """For each output position along `axis`, the pixels that its taps read, side by side."""
-    reach = (g.outputs[axis - 1] - 1) * g.stride + 1
-    starts = range(0, g.spans[axis - 1], g.dilation)
-    return jnp.concatenate([lax.slice_in_dim(x, s, s + reach, g.stride, axis) for s in starts], -1)
+    return y[..., :outputs]
 
 
 def _aligned(x: jax.Array, *axes: int) -> jax.Array:

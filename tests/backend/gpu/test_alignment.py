@@ -31,3 +31,14 @@ def test_aligned_convolution_and_its_gradients(kernel, stride, padding, dilation
     found, expected = jax.jit(lambda: (with_gradients(ours), with_gradients(plain)))()
     for value, reference in zip(found, expected, strict=True):
         np.testing.assert_allclose(value, reference, atol=1e-5 * np.abs(reference).max())
+
+
+@pytest.mark.parametrize(
+    ("platform", "groups", "channels"), [("gpu", 1, 16), ("gpu", 2, 10), ("tpu", 1, 10)]
+)
+def test_only_a_gpus_ungrouped_convolution_is_padded(platform, groups, channels, normal):
+    with ops.targeting(platform):
+        convolve = jax.jit(lambda x, kernel: ops.convolve(x, kernel, groups=groups))
+        text = convolve.lower(normal(2, 5, 5, 10), normal(3, 3, 10 // groups, 10)).as_text()
+    (line,) = (line for line in text.splitlines() if "stablehlo.convolution" in line)
+    assert line.endswith(f"tensor<2x3x3x{channels}xf32>")

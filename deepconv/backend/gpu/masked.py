@@ -11,7 +11,7 @@ _BLOCK_WORDS = 2**22
 
 
 def multiply(step: MaskedProduct, x: jax.Array, kernel: jax.Array, seeds: jax.Array) -> jax.Array:
-    """`step(x, kernel, seeds)`. Masks are unpacked inside fused sums, and made again for gradients."""
+    """`step(x, kernel, seeds)`. Masks are unpacked inside fused sums, and never kept."""
     groups, (inputs, outputs) = len(x), kernel.shape
     count = -(-inputs // max(1, _BLOCK_WORDS // (groups * outputs)))
     rows = -(-inputs // count)
@@ -22,7 +22,9 @@ def multiply(step: MaskedProduct, x: jax.Array, kernel: jax.Array, seeds: jax.Ar
     @jax.checkpoint
     def product(number: jax.Array, x: jax.Array, weights: jax.Array) -> jax.Array:
         positions = number * weights.size + jnp.arange(weights.size, dtype=jnp.uint32)
-        words = step.words(positions.reshape(1, 1, rows, outputs), [*seeds.T[..., None, None, None]])
+        words = step.words(
+            positions.reshape(1, 1, rows, outputs), [*seeds.T[..., None, None, None]]
+        )
         # The barrier keeps XLA from hashing again for each of a word's bits.
         words = lax.optimization_barrier(words)
         bits = 1 << lax.broadcasted_iota(jnp.uint32, (1, step.group, 1, 1), 1)

@@ -46,13 +46,15 @@ def _picked_jvp(step: Pooling, primals: Any, tangents: Any) -> tuple[jax.Array, 
     _, place = choose(step, _cells(step, lax.stop_gradient(x)), *draws)
     place = place.astype(np.min_scalar_type(step.window**2))
 
-    def share(own: jax.Array, gradient: jax.Array, place: jax.Array) -> jax.Array:
+    def share(own: jax.Array, place: jax.Array, gradient: jax.Array) -> jax.Array:
         return jnp.where(own == place.astype(np.int32), widened(gradient), 0)
 
-    def backward(gradient: jax.Array) -> jax.Array:
-        return _spread(step, x.shape, x.dtype, share, gradient, place)
+    def forward(tangent: jax.Array, place: jax.Array) -> jax.Array:
+        backward = functools.partial(_spread, step, x.shape, x.dtype, share, place)
+        return jax.linear_transpose(backward, y)(tangent)[0]
 
-    return y, jax.linear_transpose(backward, y)(tangents[0])[0]
+    # Without the checkpoint, JAX would keep a mask of the input's size for each overlapping window.
+    return y, jax.checkpoint(forward, prevent_cse=False)(tangents[0], place)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

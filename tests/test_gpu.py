@@ -10,6 +10,8 @@ import pytest
 
 import deepconv as dc
 from deepconv import nets, ops
+from deepconv.backend import fusion
+from deepconv.ops import batch_norm
 
 pytestmark = pytest.mark.gpu
 
@@ -120,6 +122,51 @@ def test_scores_and_gradients_of_a_network(quadrants):
         gpu = computed("gpu", functools.partial(run, dtype), variables, images)
         assert distance(gpu[0], cpu[0]) < score_limit, dtype
         assert distance(gpu[1], cpu[1]) < gradient_limit, dtype
+
+
+def test_dropconnect_uses_the_same_masks():
+    def run(*arguments):
+        return with_gradients(functools.partial(ops.dropconnect, jax.random.key(0)), *arguments)
+
+    arguments = normal(70, 300), normal(300, 50), normal(50)
+    gpu, cpu = (computed(platform, run, *arguments) for platform in ("gpu", "cpu"))
+    assert max(map(distance, gpu, cpu)) < 1e-4
+
+
+@pytest.fixture
+def hopper():
+    if not str(jax.devices()[0].compute_capability).startswith(("9.", "10.")):
+        pytest.skip("the Pallas kernels need a Hopper or Blackwell GPU")
+
+
+@pytest.mark.usefixtures("hopper")
+@pytest.mark.parametrize(("dtype", "limit"), [(jnp.float32, 1e-4), (jnp.bfloat16, 0.02)])
+@pytest.mark.parametrize("shape", [(100, 31, 31, 64), (67, 6, 5, 24), (5, 8, 8, 256)])
+def test_pallas_kernels_against_the_definitions(shape, dtype, limit):
+    def stage(x, gain, bias):
+        x = ops.max_pool(fusion.defer(x), window=2)
+        x, mean, variance = batch_norm.batch_moments(x, jnp.ones(shape[0]))
+        return fusion.computed(ops.gelu(batch_norm.normalize(x, mean, variance, gain, bias, 1e-5)))
+
+    run = functools.partial(with_gradients, stage)
+    arguments = normal(*shape).astype(dtype), *normal(2, shape[-1])
+    with ops.pallas_kernels():
+        assert "mosaic_gpu" in jax.jit(run).lower(*arguments).as_text()
+        found = computed("gpu", run, *arguments)
+    with ops.plain_definitions():
+        expected = computed("gpu", run, *arguments)
+    for a, e in zip(found, expected, strict=True):
+        assert distance(a, e.astype(float)) < limit
+
+
+@pytest.mark.usefixtures("hopper")
+def test_training_with_pallas_kernels(quadrants):
+    net = "64C3p1-MP2-BN-GELU-64C3p1-BN-GELU-4N"
+    recipe = dc.Recipe(net, optimizer=dc.SGD(0.02), epochs=1, batch_size=32, precision="float32")
+    fit = functools.partial(dc.fit, jax.random.key(0), recipe, quadrants, devices=1, progress=False)
+    with ops.pallas_kernels():
+        fused = fit()
+    assert distance(fused.variables["params"], fit().variables["params"]) < 5e-3
 
 
 def test_a_few_steps_and_prediction(quadrants):

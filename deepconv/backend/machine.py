@@ -15,6 +15,7 @@ from deepconv.backend.cpu import processor
 # A JAX context is part of jit's cache key, so a function traced in one is not reused in another.
 _target = jax.make_user_context(default_value=None)
 _plain = jax.make_user_context(default_value=False)
+_pallas = jax.make_user_context(default_value=False)
 _mesh = jax.make_user_context(default_value=None)
 
 
@@ -41,6 +42,20 @@ def targeting(platform: str) -> Iterator[None]:
 def plain_definitions() -> contextlib.AbstractContextManager[Any]:
     """A context in which every operation runs as it is defined, with no kernel and no fusion."""
     return _plain(True)
+
+
+def pallas_kernels() -> contextlib.AbstractContextManager[Any]:
+    """A context in which a GPU fuses max pooling, batch statistics and activations with Pallas.
+
+    The kernels are experimental: they are tested in Pallas's interpreter and lower for CUDA, but
+    have not run on a GPU. They are written for Mosaic GPU on an H100, and for a batch that lies on
+    one device. Under `targeting("gpu")` a CPU interprets them.
+    """
+    return _pallas(True)
+
+
+def uses_pallas() -> bool:
+    return _pallas.value and native_platform() == "gpu"
 
 
 def has_fast_paths() -> bool:

@@ -4,6 +4,7 @@ from deepconv.backend.machine import (
     compiler_options,
     compute_dtype,
     native_platform,
+    pallas_kernels,
     plain_definitions,
     targeting,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "max_pool",
     "maxout",
     "native_platform",
+    "pallas_kernels",
     "plain_definitions",
     "pooled_size",
     "relu",

@@ -13,6 +13,21 @@ from deepconv.backend.steps import Convolution, MaskedProduct, Pooling, Step
 
 def run(x: jax.Array, applied: Sequence[Applied], *, sums: bool) -> Arrays:
     """As `run_plainly`."""
+    if not machine.uses_pallas():
+        return _run_with_xla(x, applied, sums=sums)
+    from deepconv.backend.gpu import block  # Pallas is slow to import
+
+    rows = block.cut(applied)
+    for row in rows:
+        summed = sums and row is rows[-1]
+        if block.suits(x, row, sums=summed):
+            x, *rest = block.Block.run(x, row, summed)
+        else:
+            x, *rest = _run_with_xla(x, row, sums=summed)
+    return [x, *rest]
+
+
+def _run_with_xla(x: jax.Array, applied: Sequence[Applied], *, sums: bool) -> Arrays:
     for step, parameters in applied:
         x = _run_step(step, x, *parameters)
     return run_plainly(x, [], sums=sums)

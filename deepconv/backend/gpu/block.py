@@ -186,10 +186,10 @@ class Block(Steps):
 class _Pixel:
     """One pixel of a tile of examples and channels."""
 
-    examples: pl.Slice
+    examples: pl.Slice | slice
     row: jax.Array
     column: jax.Array
-    channels: pl.Slice
+    channels: pl.Slice | slice
 
     @property
     def index(self) -> tuple[Any, ...]:

@@ -47,7 +47,8 @@ def launch(
 def inlined(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, without the primitives of differentiation that Mosaic GPU lacks."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    return jax.tree.structure(shapes).unflatten(_evaluate(traced, jax.tree.leaves(arguments)))
+    results = _evaluate(traced, jax.tree.leaves(arguments))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _evaluate(traced: core.ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:

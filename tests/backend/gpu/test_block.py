@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from deepconv import ops
+from deepconv import nets, ops
 from deepconv.backend.fusion import computed, defer, with_sums
 from deepconv.ops.affine import add_bias, scale_and_shift
 from deepconv.ops.batch_norm import batch_moments, normalize
@@ -120,3 +120,15 @@ def test_xla_takes_overlapping_windows_and_leaves_the_sums(inputs, with_gradient
     check(with_gradients(function), x)
     with ops.pallas_kernels():
         assert kernels_for_cuda(function, x) == 1
+
+
+def test_a_networks_gradient_reaches_both_kernels_in_both_passes():
+    net, images = nets.parse("64C3p1-MP2-BN-GELU-4N"), np.zeros((8, 5, 5, 3), "float32")
+    with ops.plain_definitions():
+        variables = jax.eval_shape(lambda: nets.initialize(jax.random.key(0), net, images))
+
+    def loss(variables):
+        return nets.forward(net, variables, images, train=True, dtype="bfloat16")[0].sum()
+
+    with ops.pallas_kernels():
+        assert kernels_for_cuda(jax.grad(loss), variables) == 4

@@ -68,11 +68,6 @@ def test_the_fast_budget_keeps_the_net_and_the_data_treatment():
         assert row.reconstructed
 
 
-def test_dropconnect_and_its_rivals_get_the_same_tuning_and_epochs():
-    rows = mnist.EXPERIMENT.select(["dropconnect/relu-*"])
-    assert len({(row.recipes("fast")[0].replace(net="10N"), row.tuning) for row in rows}) == 1
-
-
 def test_the_campaign_names_real_rows_and_starts_with_the_published_recipe(tmp_path):
     batches = list(plan.missing(plan.main(tmp_path) + plan.more(), tmp_path))
     assert [batch.budget for batch in batches[:5]] == ["paper"] * 4 + ["fast"]

@@ -62,7 +62,9 @@ def _traced(
         return jax.vjp(function, *arguments)[1](gradient)
 
     numbers = structure.unflatten([jax.ShapeDtypeStruct((), _DTYPES[each]) for each in elements])
-    program, results = jax.make_jaxpr(pulled if backward else function, return_shape=True)(*numbers)
+    traced = jax.make_jaxpr(pulled if backward else function, return_shape=True)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # not that of a pmap
+        program, results = traced(*numbers)
     return program, jax.tree.structure(results)
 
 

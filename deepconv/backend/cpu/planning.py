@@ -80,7 +80,9 @@ def cut(problem: Problem, pooled_rows: int) -> Bands:
     """Bands that each give so many rows after the pool."""
     rows, window, stride = problem.output[1], problem.window, problem.pool_stride
     count = -(-pooled_size(rows, window, stride) // pooled_rows)
-    return Bands(count, min(rows, (pooled_rows - 1) * stride + window), pooled_rows * stride)
+    # Rows between windows count too: the backward pass may cut elsewhere, and read what they saved.
+    tall = (pooled_rows - 1) * stride + max(window, stride)
+    return Bands(count, min(rows, tall), pooled_rows * stride)
 
 
 def schedules(algorithm: Algorithm, *, backward: bool) -> Iterator[Schedule]:

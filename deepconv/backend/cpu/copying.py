@@ -16,8 +16,12 @@ def copy_pixels(
     channels: int,
     *,
     add: bool = False,
+    clean: bool = False,
 ) -> None:
-    """Copies between rows of pixels. Only a pitch of whole vectors is read or written past."""
+    """Copies between rows of pixels. Only a pitch of whole vectors is read or written past.
+
+    With `clean`, what is written past the channels is zeros.
+    """
     lanes = target().lanes
     if to_pitch == source_pitch == channels:
         copy(to, source, pixels * channels, add=add)
@@ -29,6 +33,7 @@ def copy_pixels(
             value = (source + (pixel * source_pitch + at)).load(
                 some if source_pitch < padded else None
             )
+            value = value.first(some) if clean and to_pitch >= padded else value
             place, some = to + (pixel * to_pitch + at), some if to_pitch < padded else None
             place.store(place.load(some) + value if add else value, some)
 

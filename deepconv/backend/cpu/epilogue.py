@@ -68,7 +68,7 @@ class Array(NamedTuple):
         return self.values + (image * self.shape[1] + row) * (self.shape[2] * self.pitch)
 
     def write(self, image: Index, row: Index, source: Pointer, pitch: int) -> None:
-        copy_pixels(self.row(image, row), self.pitch, source, pitch, *self.shape[2:])
+        copy_pixels(self.row(image, row), self.pitch, source, pitch, *self.shape[2:], clean=True)
 
     def read(self, image: Index, row: Index, to: Pointer, pitch: int) -> None:
         copy_pixels(to, pitch, self.row(image, row), self.pitch, *self.shape[2:])

@@ -90,7 +90,7 @@ class _SumsRow(Row):
                 value = x[place]
                 values.value, squares.value = values.value + value, squares.value + value * value
             for array, total in zip(self.parameters, (values, squares), strict=True):
-                array[at] = array[at] + total.value
+                array[at] = array[at] + total.value.first(remaining(self.channels, at))
 
     def backward(self, x: Pointer, g: Pointer) -> None:
         for at in self._vectors():

@@ -69,8 +69,10 @@ class _Weighted(Pool):
     def mix(self, cells: Cells, area: jax.Array) -> jax.Array:
         activations = [jax.nn.relu(cell) for cell in cells]
         total = functools.reduce(jnp.add, activations)
-        share = 1 / jnp.where(total > 0, total, 1)
-        return functools.reduce(jnp.add, [a * (a * share) for a in activations])
+        # The scale cancels. It keeps squares of 1e30 or 1e-30 in range, in the gradient too.
+        scale = jax.lax.stop_gradient(1 / jnp.where(total > 0, total, 1))
+        squares = functools.reduce(jnp.add, [a * (a * scale) for a in activations])
+        return squares / jnp.where(total > 0, total * scale, 1)
 
 
 def max_pool(x: jax.Array, *, window: int, stride: int | None = None) -> jax.Array:

@@ -30,11 +30,12 @@ def convolve(
         padding: Zeros on every side.
         groups: Each group of output channels reads only its own share of the input channels.
         dilation: The step between the kernel's taps.
-        table: A connection table: (input channels, output channels), true where one feeds the other.
+        table: A connection table: (input channels, output channels), true where one feeds the
+            other.
 
     Returns:
-        An array of the type of `x`, with sides `(side + 2 * padding - span) // stride + 1`, where the
-        kernel spans `(size - 1) * dilation + 1` pixels.
+        An array of the type of `x`, with sides `(side + 2 * padding - span) // stride + 1`, where
+        the kernel spans `(size - 1) * dilation + 1` pixels.
 
     Example:
         >>> convolve(jnp.ones((8, 29, 29, 1)), jnp.ones((4, 4, 1, 20))).shape
@@ -81,7 +82,8 @@ def _connections(
     table = jnp.asarray(table, bool)
     if table.shape != (inputs, outputs):
         raise ValueError(
-            f"table must be (input channels, output channels) = {inputs, outputs}, not {table.shape}."
+            f"table must be (input channels, output channels) = {inputs, outputs}, not"
+            f" {table.shape}."
         )
     table = table.reshape(groups, inputs // groups, groups, -1)
     return jnp.diagonal(table, axis1=0, axis2=2).swapaxes(1, 2).reshape(1, 1, -1, outputs)

@@ -15,8 +15,8 @@ def locally_connected(x: jax.Array, kernel: jax.Array, *, size: int, padding: in
 
     Args:
         x: Floating point, (batch, height, width, channels).
-        kernel: (positions, size * size * input channels, output channels). Positions go row by row, and a
-            patch is flattened as (height, width, channels).
+        kernel: (positions, size * size * input channels, output channels). Positions go row by
+            row, and a patch is flattened as (height, width, channels).
         size: The patch's side.
         padding: Zeros on every side.
 

@@ -155,7 +155,9 @@ def _compiled(**settings: Any) -> Any:
 
 
 def _run_eagerly(*operands: jax.Array, **settings: Any) -> Arrays:
-    with jax.disable_jit(False):
+    if jax.debug_nans.value:
+        _plain(*operands, **settings)  # which names the operation that makes a NaN
+    with jax.disable_jit(False), jax.debug_nans(False):
         return _compiled(**settings)(*operands)
 
 

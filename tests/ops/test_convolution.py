@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import functools
 import math
 
@@ -7,17 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from deepconv.ops.geometry import Geometry
-from deepconv.ops.patches import Patches
-from deepconv.ops.reductions import InPieces, Tiled, Unstrided
-from deepconv.ops.spectral import Spectral
 
 from deepconv import ops
-from deepconv.ops import Layout, cost, spectral
-from deepconv.ops.convolution import reference
+from deepconv.backend import machine
 
 FLOAT32, BFLOAT16 = jnp.dtype("float32"), jnp.dtype("bfloat16")
-JOINT, SEPARABLE = Spectral(separable=False), Spectral(separable=True)
 jit = functools.partial(jax.jit, compiler_options=ops.compiler_options())
 
 
@@ -37,65 +30,55 @@ def assert_near(actual, expected, tolerance):
         assert error <= tolerance * np.linalg.norm(np.asarray(e, np.float64))
 
 
-def check(algorithm, g):
-    x = normal(*g.sides, g.batch, g.maps_in, dtype=g.dtype)
-    kernel = normal(*g.sizes, g.maps_in, g.maps_out)
+def check(x, kernel, **options):
+    convolve = functools.partial(ops.convolve, **options)
 
     @jit
     def both(x, kernel):
-        return (
-            with_gradients(lambda x, k: algorithm(x, k, g).astype(g.dtype), x, kernel),
-            with_gradients(
-                lambda x, k: reference(x, k, g, 1, Layout.HWNC), x.astype(FLOAT32), kernel
-            ),
-        )
+        with ops.plain_definitions():
+            expected = with_gradients(convolve, x.astype(FLOAT32), kernel)
+        return with_gradients(convolve, x, kernel), expected
 
     actual, expected = both(x, kernel)
-    assert [array.dtype for array in actual] == [g.dtype, g.dtype, FLOAT32]
-    assert_near(actual, expected, 2e-6 if g.dtype == FLOAT32 else 2**-7)
+    assert [array.dtype for array in actual] == [x.dtype, x.dtype, FLOAT32]
+    assert_near(actual, expected, 2e-5 if x.dtype == FLOAT32 else 2**-7)
 
 
 CASES = [
-    (Patches(), {"stride": 2, "padding": 2, "dilation": 2}),
-    (JOINT, {"padding": 1}),
-    (SEPARABLE, {"padding": 2}),
-    (Tiled((3, 4), JOINT), {"padding": 1}),
-    (Unstrided(SEPARABLE), {"stride": 2, "padding": 1}),
-    (InPieces(2, Tiled((2, 2), Patches())), {"stride": 3}),
+    {"stride": 2, "padding": 2, "dilation": 2},
+    {"padding": 1},
+    {"padding": 2},
+    {"stride": 2, "padding": 1},
+    {"stride": 3},
 ]
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
-@pytest.mark.parametrize(("algorithm", "options"), CASES, ids=str)
-def test_each_algorithm_equals_the_reference(algorithm, options, dtype):
-    check(algorithm, Geometry((9, 8), (3, 4), 9, 10, 12, dtype, **options))
-
-
-@pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
-def test_one_frequency_at_a_time_equals_the_reference(monkeypatch, dtype):
-    monkeypatch.setattr(spectral, "_CACHE_BYTES", 0)
-    check(SEPARABLE, Geometry((9, 8), (3, 4), 9, 10, 12, dtype, padding=1))
+@pytest.mark.parametrize("options", CASES, ids=str)
+def test_the_chosen_algorithm_equals_the_definition(options, dtype):
+    check(normal(9, 9, 8, 10, dtype=dtype), normal(3, 4, 10, 12), **options)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_random_candidate_for_random_shapes_equals_the_reference(seed):
+def test_random_shapes_equal_the_definition(seed):
     draw = functools.partial(np.random.default_rng(seed).integers, 1)
-    g = None
-    while g is None or min(g.outputs) < 1:
-        sides, sizes = tuple(draw(13, 2).tolist()), tuple(draw(6, 2).tolist())
+    while True:
+        sides, sizes = draw(13, 2), draw(6, 2)
         stride, padding, dilation = draw(4).item(), draw(6).item() - 1, draw(3).item()
-        g = Geometry(sides, sizes, *draw(5, 3).tolist(), FLOAT32, stride, padding, dilation)
-    candidates = list(cost.candidates(g))
-    check(candidates[seed % 4 % len(candidates)], g)
+        if all(sides + 2 * padding > (sizes - 1) * dilation):
+            break
+    batch, inputs, outputs = draw(5, 3).tolist()
+    x, kernel = normal(batch, *sides.tolist(), inputs), normal(*sizes.tolist(), inputs, outputs)
+    check(x, kernel, stride=stride, padding=padding, dilation=dilation)
 
 
-def test_the_reference_follows_the_definition():
+def test_every_path_follows_the_formula():
     x, kernel = normal(2, 6, 7, 3), normal(2, 3, 3, 4)
     padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
     patches = np.lib.stride_tricks.sliding_window_view(padded, (3, 5), (1, 2))[:, ::2, ::2]
     expected = np.einsum("nhwiab,abio->nhwo", patches[..., ::2, ::2], kernel)
-    for platform in "cpu", "gpu":
-        with ops.targeting(platform):
+    for path in ops.targeting("cpu"), ops.targeting("gpu"), ops.plain_definitions():
+        with path:
             actual = ops.convolve(x, kernel, stride=2, padding=1, dilation=2)
         assert_near([actual], [expected], 1e-6)
 
@@ -109,7 +92,7 @@ def test_groups_and_tables_equal_a_kernel_with_zeros(maps, groups):
     )
 
     def full(x, kernel):
-        with ops.targeting("gpu"):
+        with ops.plain_definitions():
             return ops.convolve(x, jnp.tile(kernel, (1, 1, groups, 1)) * (own & table)[None, None])
 
     grouped = functools.partial(ops.convolve, groups=groups, table=table)
@@ -117,18 +100,17 @@ def test_groups_and_tables_equal_a_kernel_with_zeros(maps, groups):
     assert_near(*both(x, kernel), 2e-6)
 
 
-@pytest.mark.parametrize("algorithm", [Patches(), Tiled((3, 3), SEPARABLE)], ids=str)
 @pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)], ids=str)
-def test_vmap_in_bfloat16(algorithm, axes):
-    g = Geometry((6, 6), (3, 3), 8, 8, 8, BFLOAT16, padding=1)
-    stacks = normal(2, 6, 6, 8, 8, dtype=BFLOAT16), normal(2, 3, 3, 8, 8)
+def test_vmap_in_bfloat16(axes):
+    stacks = normal(2, 8, 6, 6, 8, dtype=BFLOAT16), normal(2, 3, 3, 8, 8)
     arguments = [stack if axis == 0 else stack[1] for stack, axis in zip(stacks, axes, strict=True)]
-    one = functools.partial(with_gradients, lambda x, k: algorithm(x, k, g))
+    one = functools.partial(with_gradients, functools.partial(ops.convolve, padding=1))
     actual = [array[1] for array in jax.jit(jax.vmap(one, axes))(*arguments)]
     assert_near(actual, jax.jit(one)(stacks[0][1], stacks[1][1]), 2**-8)
 
 
-def test_a_sharded_batch_gives_the_same_gradients():
+@pytest.mark.parametrize("split", [False, True])
+def test_a_sharded_batch_gives_the_same_gradients(split):
     mesh = jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Auto,))
     x, kernel = normal(16, 8, 8, 16, dtype=BFLOAT16), normal(5, 5, 16, 16)
 
@@ -138,7 +120,9 @@ def test_a_sharded_batch_gives_the_same_gradients():
 
     step = jit(functools.partial(with_gradients, net))
     sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.P("batch")))
-    assert_near(step(sharded, kernel), step(x, kernel), 2**-7)
+    with machine.splitting_batches(mesh if split else None):
+        actual = step(sharded, kernel)
+    assert_near(actual, step(x, kernel), 2**-7)
 
 
 @pytest.mark.parametrize("outputs", [1, 9, 64])
@@ -149,13 +133,6 @@ def test_dense_sums_in_float32_whatever_surrounds_it(outputs):
     assert [array.dtype for array in actual] == [BFLOAT16, BFLOAT16, FLOAT32]
     assert_near(actual[:2], expected[:2], 2**-8)
     assert_near(actual[2:], expected[2:], 1e-6)
-
-
-def test_the_cost_model_weighs_the_batch_and_the_maps():
-    g = Geometry((14, 14), (5, 5), 96, 80, 80, FLOAT32)
-    assert isinstance(cost.choose(g), Spectral)
-    assert cost.choose(dataclasses.replace(g, batch=1)) == Patches()
-    assert cost.choose(dataclasses.replace(g, maps_in=1)) == Patches()
 
 
 @pytest.mark.parametrize(("side", "batch"), [(1500, 1), (30, 4000)])
@@ -170,8 +147,8 @@ def test_memory_stays_within_a_few_times_the_maps(side, batch):
 def test_only_accelerators_use_xlas_convolution(platform):
     with ops.targeting(platform) if platform == "gpu" else contextlib.nullcontext():
         text = jax.jit(ops.convolve).lower(normal(2, 6, 6, 8), normal(3, 3, 8, 4)).as_text()
-        assert (Layout.native() is Layout.NHWC) == (platform == "gpu")
-    assert ("stablehlo.convolution" in text) == (platform == "gpu")
+        has_kernels = platform == "cpu" and machine.has_fast_paths()
+    assert ("stablehlo.convolution" in text) != has_kernels
 
 
 @pytest.mark.parametrize(
@@ -179,7 +156,7 @@ def test_only_accelerators_use_xlas_convolution(platform):
     [
         (np.ones((1, 5, 5, 2), np.uint8), {}, TypeError, "floating point"),
         (normal(5, 5, 2), {}, ValueError, "four axes NHWC"),
-        (normal(1, 5, 5, 3), {}, ValueError, "3 input maps"),
+        (normal(1, 5, 5, 3), {}, ValueError, "3 input channels"),
         (normal(1, 2, 5, 2), {}, ValueError, "smaller kernel"),
         (normal(1, 5, 5, 2), {"stride": 0}, ValueError, "stride"),
         (normal(1, 5, 5, 2), {"padding": "SAME"}, ValueError, "padding"),

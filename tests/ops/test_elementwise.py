@@ -1,6 +1,6 @@
+import dataclasses
 import functools
 import inspect
-from platform import machine
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 from deepconv import ops
+from deepconv.backend.cpu import processor
+
+needs_kernels = pytest.mark.skipif(bool(processor.obstacle()), reason="no kernel runs here")
 
 
 @pytest.mark.parametrize(
@@ -56,10 +59,11 @@ def test_activations():
     np.testing.assert_array_equal(jax.vmap(jax.grad(ops.relu))(x), [0, 0, 1, 1, 1])
 
 
+@needs_kernels
 @pytest.mark.parametrize(("has_bfloat16", "expected"), [(True, "bfloat16"), (False, "float32")])
 def test_automatic_precision_suits_the_processor(monkeypatch, has_bfloat16, expected):
-    features = np._core._multiarray_umath.__cpu_features__
-    monkeypatch.setitem(features, "AVX512BF16", has_bfloat16)
+    host = dataclasses.replace(processor.host(), multiplies_bfloat16=has_bfloat16)
+    monkeypatch.setattr(processor, "host", lambda: host)
     with ops.targeting("cpu"):
         assert ops.compute_dtype("auto") == expected
     assert ops.compute_dtype("float32") == "float32"
@@ -67,9 +71,11 @@ def test_automatic_precision_suits_the_processor(monkeypatch, has_bfloat16, expe
         ops.compute_dtype("half")
 
 
-@pytest.mark.skipif(machine() != "x86_64", reason="the feature is x86's")
-def test_numpy_still_reports_the_feature_that_is_looked_up():
-    assert "AVX512BF16" in np._core._multiarray_umath.__cpu_features__
+@needs_kernels
+def test_llvm_still_reports_the_feature_that_is_looked_up():
+    from llvmlite import binding
+
+    assert {"avx512bf16", "neon"} & set(binding.get_host_cpu_features())
 
 
 def test_keys_come_first_and_options_are_keywords():

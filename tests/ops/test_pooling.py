@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import functools
 import itertools
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 from deepconv import ops
-from deepconv.ops import Layout, pooling
+from deepconv.ops import pooling
 
 KEY = jax.random.key(0)
 SLIDE = np.array([1.6, 0, 0, 0, 0, 0, 0, 0, 2.4], np.float32)
@@ -15,7 +17,7 @@ stochastic = functools.partial(ops.stochastic_pool, KEY)
 POOLS = [ops.max_pool, ops.average_pool, ops.weighted_pool, stochastic]
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames=("window", "stride", "layout"))
+@functools.partial(jax.jit, static_argnums=0, static_argnames=("window", "stride"))
 def pooled(pool, x, g=1.0, **options):
     y, back = jax.vjp(functools.partial(pool, **options), x)
     return y, back(jnp.broadcast_to(g, y.shape).astype(y.dtype))[0]
@@ -49,32 +51,32 @@ def by_loops(rule, x, g, window, stride):
     return y, dx
 
 
+@pytest.mark.parametrize("path", [contextlib.nullcontext, ops.plain_definitions])
 @pytest.mark.parametrize(
-    ("window", "stride", "layout", "dtype"),
+    ("window", "stride", "dtype"),
     [
-        (3, 2, Layout.HWNC, "bfloat16"),
-        (2, 2, Layout.NHWC, "float32"),
-        (2, 3, Layout.HWNC, "float32"),
-        (3, 1, Layout.NHWC, "bfloat16"),
-        (7, 4, Layout.NHWC, "float32"),
+        (3, 2, "bfloat16"),
+        (2, 2, "float32"),
+        (2, 3, "float32"),
+        (3, 1, "bfloat16"),
+        (7, 4, "float32"),
     ],
 )
 @pytest.mark.parametrize(
     ("pool", "rule"),
     [(ops.max_pool, largest), (ops.average_pool, mean), (ops.weighted_pool, weighted)],
 )
-def test_pools_equal_plain_loops(pool, rule, window, stride, layout, dtype):
+def test_pools_equal_plain_loops(pool, rule, window, stride, dtype, path):
     random = np.random.default_rng(0)
     x = random.normal(size=(2, 6, 9, 3)).astype(dtype)
     sides = [ops.pooled_size(side, window, stride) for side in (6, 9)]
     g = random.normal(size=(2, *sides, 3)).astype(dtype).astype(np.float32)
-    actual = pooled(
-        pool, layout.from_nhwc(x), layout.from_nhwc(g), window=window, stride=stride, layout=layout
-    )
+    with path():
+        actual = pooled(pool, x, g, window=window, stride=stride)
     tolerance = 1e-5 if dtype == "float32" else 1e-2
     for a, expected in zip(actual, by_loops(rule, x, g, window, stride), strict=True):
         assert a.dtype == dtype
-        np.testing.assert_allclose(layout.to_nhwc(a).astype(float), expected, tolerance, tolerance)
+        np.testing.assert_allclose(a.astype(float), expected, tolerance, tolerance)
 
 
 def test_sizes_round_up_with_no_window_outside():
@@ -114,12 +116,19 @@ def test_extreme_values_keep_their_frequencies(scale, dtype):
     assert np.isfinite(np.asarray(dx, float)).all()
 
 
+@pytest.mark.parametrize("path", [contextlib.nullcontext, ops.plain_definitions])
 @pytest.mark.parametrize(("draw", "expected"), [(0, 0), (1 - 2**-24, -1)])
-def test_the_ends_of_the_draw_pick_neither_zeros_nor_padding(monkeypatch, draw, expected):
-    monkeypatch.setattr(pooling, "uniform", lambda key, shape: jnp.full(shape, draw, "float32"))
+def test_the_ends_of_the_draw_pick_neither_zeros_nor_padding(monkeypatch, draw, expected, path):
+    @dataclasses.dataclass(frozen=True)
+    class Rigged(pooling._Stochastic):  # a type of its own, so that no kernel is reused
+        def draw(self, counter, salt):
+            return 0 * super().draw(counter, salt) + draw
+
+    monkeypatch.setattr(pooling, "_Stochastic", Rigged)
     x = np.random.default_rng(0).uniform(0.1, 9, (1000, 2, 2, 1)).astype(np.float32)
     x[:, 0, 0] = 0
-    y = jax.jit(functools.partial(stochastic, window=3))(x)
+    with path():
+        y = jax.jit(functools.partial(stochastic, window=3))(x)
     np.testing.assert_array_equal(y.ravel(), x.reshape(-1, 4)[:, 1:][:, expected])
 
 

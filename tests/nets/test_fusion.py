@@ -1,3 +1,5 @@
+"""Fused layers against the same layers one by one."""
+
 import functools
 
 import jax
@@ -5,7 +7,6 @@ import numpy as np
 import pytest
 
 from deepconv import nets, ops
-from deepconv.nets import module, plan
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).normal(size=(5, 9, 8, 2)).astype(np.float32)
@@ -29,37 +30,27 @@ def random_variables(net):
 
 
 @pytest.mark.parametrize(
-    ("text", "pieces"),
+    "text",
     [
-        ("4C3-MP2-3N", 3),
-        ("4C2-4C2-MP2-GELU-4C2-AP2-RELU-3N", 1),
-        ("4C2-GELU-MP3s2-AP2-3N", 1),
-        ("4C3p1-RELU-WP2-3N", 2),
+        "4C3-MP2-3N",
+        "4C2-4C2-MP2-GELU-4C2-AP2-RELU-3N",
+        "4C2-GELU-MP3s2-AP2-3N",
+        "4C3p1-RELU-WP2-3N",
+        "4C3-RELU-SP3s2-3N",
+        "6C3-MO2-MP2-LRN3-BN-GELU-3N",
     ],
 )
-def test_the_plan_equals_the_layers_one_by_one(monkeypatch, text, pieces):
+def test_fused_layers_equal_the_layers_one_by_one(text):
     net = nets.parse(text)
     variables = random_variables(net)
-    monkeypatch.setattr(plan, "cached_piece_count", lambda geometry: pieces)
     actual = scores_and_gradients(net, variables)
-    monkeypatch.setattr(module, "plan", list)
-    for a, expected in zip(actual, scores_and_gradients(net, variables), strict=True):
-        np.testing.assert_allclose(a, expected, 1e-4, 1e-5)
+    with ops.plain_definitions():
+        for a, expected in zip(actual, scores_and_gradients(net, variables), strict=True):
+            np.testing.assert_allclose(a, expected, 1e-4, 1e-5)
 
 
-def test_the_plan_keeps_the_gradients_of_stochastic_pooling(monkeypatch):
+def test_each_example_draws_for_itself():
     net = nets.parse("4C3-RELU-SP3s2-3N")
-    variables = random_variables(net)
-    monkeypatch.setattr(module.Scope, "key", lambda self: KEY)
-    actual = scores_and_gradients(net, variables)
-    monkeypatch.setattr(module, "plan", list)
-    for a, expected in zip(actual, scores_and_gradients(net, variables), strict=True):
-        np.testing.assert_allclose(a, expected, 1e-4, 1e-5)
-
-
-def test_each_piece_draws_for_itself(monkeypatch):
-    net = nets.parse("4C3-RELU-SP3s2-3N")
-    monkeypatch.setattr(plan, "cached_piece_count", lambda geometry: 2)
     copies = IMAGES[:1].repeat(4, axis=0)
     *_, scores = scores_and_gradients(net, random_variables(net), copies, dtype="bfloat16")
     assert len(np.unique(scores, axis=0)) == 4

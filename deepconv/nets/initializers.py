@@ -34,10 +34,11 @@ class Init:
 
     def __call__(self, key: jax.Array, shape: Shape, fan_in: int) -> jax.Array:
         if self.law == "normal":
-            return self.scale * jax.random.normal(key, shape)
+            return self.scale * jax.random.normal(key, shape, jnp.float32)
         bound = self.scale if self.law == "uniform" else self.scale * (3 / fan_in) ** 0.5
         kernel = bound * (2 * ops.uniform(key, shape) - 1)
         if self.law != "identity" or len(shape) != 4 or shape[2] > shape[3]:
             return kernel
-        identity = jnp.zeros(shape).at[shape[0] // 2, shape[1] // 2].set(jnp.eye(*shape[2:]))
+        middle = jnp.zeros_like(kernel).at[shape[0] // 2, shape[1] // 2]
+        identity = middle.set(jnp.eye(*shape[2:], dtype=kernel.dtype))
         return kernel.at[..., : shape[2]].set(identity[..., : shape[2]])

@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv.backend import fusion
 from deepconv.image.checks import check_batch
@@ -42,6 +43,11 @@ def numbered(steps: Sequence[Layer]) -> Iterator[tuple[str, Layer]]:
 def is_fusible(layer: Layer) -> bool:
     """Whether `layer` is of a type that said itself that it is. A subclass is run as written."""
     return vars(type(layer)).get("fusible", False)
+
+
+def _narrowed(value: jax.Array) -> jax.Array:
+    """Under `jax_enable_x64`, `jnp.zeros` is float64, but a model must load in either mode."""
+    return value.astype(jnp.float32) if getattr(value, "dtype", None) == np.float64 else value
 
 
 class Scope(nn.Module):
@@ -83,11 +89,11 @@ class Scope(nn.Module):
 
     def parameter(self, name: str, start: Callable[[], jax.Array]) -> jax.Array:
         """A trainable array. `start` is called only at initialisation."""
-        return self.variable("params", name, start).value
+        return self.variable("params", name, lambda: _narrowed(start())).value
 
     def state(self, name: str, start: Callable[[], jax.Array]) -> nn.Variable:
         """An array that is saved with the model but has no gradient."""
-        return self.variable("state", name, start)
+        return self.variable("state", name, lambda: _narrowed(start()))
 
     def key(self) -> jax.Array:
         """A fresh random key."""
@@ -102,7 +108,7 @@ class Scope(nn.Module):
 
     def example_weights(self, x: jax.Array) -> jax.Array:
         """`weights`, shaped to multiply `x`."""
-        weights = jnp.ones(x.shape[0]) if self.weights is None else self.weights
+        weights = jnp.ones(x.shape[0], jnp.float32) if self.weights is None else self.weights
         return jnp.expand_dims(weights, range(1, x.ndim))
 
 

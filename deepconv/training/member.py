@@ -54,7 +54,7 @@ class Member:
 def check_key(key: jax.Array) -> None:
     """Raises a TypeError unless `key` is one key, typed or raw."""
     try:
-        if jax.random.wrap_key_data(jax.random.key_data(key)).shape == ():
+        if jax.random.key_data(key).ndim == 1:
             return
     except (TypeError, ValueError):
         pass

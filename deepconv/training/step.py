@@ -75,7 +75,9 @@ def start(program: Program, law: nets.Init, key: jax.Array, sample: jax.Array, s
     sample = image.Views(crop=program.distort.crop)(_prepared(program, sample))[0]
     variables = nets.initialize(init_key, program.net, sample, law)
     optimizer = program.transformation(steps).init(variables["params"])
-    key_data = jax.random.key_data(train_key)
+    key_data, default = jax.random.key_data(train_key), jax.random.key(0)
+    if jax.random.key_impl(train_key) != jax.random.key_impl(default):  # `update` wraps that kind
+        key_data = jax.random.bits(train_key, jax.random.key_data(default).shape, jnp.uint32)
     return State(variables, optimizer, key_data, jnp.int32(0), jnp.int32(steps))
 
 

@@ -153,7 +153,8 @@ def update(
     updates, optimizer = transformation.update(gradients, state.optimizer, params, **extras)
     variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
     state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    return state, loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
+    sums = loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
+    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
 
 
 def _prepared(program: Program, images: jax.Array) -> jax.Array:

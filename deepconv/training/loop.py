@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from deepconv import ops
@@ -89,6 +90,18 @@ class _Stepper:
 
     def __call__(self, carry: Any, call: feed.Call) -> Any:
         """Runs `step.advance`."""
+        if jax.config.values["jax_disable_jit"]:
+            return self._advance(carry, *call)
+        if not jax.debug_nans.value:
+            return self._run_compiled(carry, call)
+        with jax.debug_nans(False):  # which would only name the loop over the steps
+            result = self._run_compiled(jax.tree.map(jnp.copy, carry), call)  # it is donated
+        if any(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
+            with jax.disable_jit():
+                self._advance(carry, *call)
+        return result
+
+    def _run_compiled(self, carry: Any, call: feed.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
             self._compiled = self._advance.lower(carry, *call).compile(ops.compiler_options())

@@ -16,7 +16,8 @@ from deepconv.training.recipe import Recipe
 def with_outputs(net: nets.Net, classes: int) -> nets.Net:
     """`net` with a unit for each class, if it ends in a dense layer."""
     if isinstance(net, nets.Network) and isinstance(net.layers[-1], nets.Dense):
-        return dataclasses.replace(net, layers=(*net.layers[:-1], nets.Dense(classes)))
+        last = dataclasses.replace(net.layers[-1], units=classes)
+        return dataclasses.replace(net, layers=(*net.layers[:-1], last))
     return net
 
 

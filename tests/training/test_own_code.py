@@ -11,7 +11,7 @@ import optax
 import pytest
 
 import deepconv as dc
-from deepconv.training import Member, fit_members
+from deepconv.training import Member, fit_members, transfer
 
 
 def own_module(activation):
@@ -108,3 +108,12 @@ def test_a_layer_that_would_be_saved_as_another_is_refused():
 
     with pytest.raises(ValueError, match="Doubled needs a `spelling`"):
         dc.Recipe(dc.nets.Network((dc.nets.Dense(8), Doubled(), dc.nets.Dense(4))))
+
+
+def test_new_classes_keep_a_subclass_of_the_last_layer():
+    @dataclasses.dataclass(frozen=True)
+    class Cosine(dc.nets.Dense):
+        sharpness: float = 1.0
+
+    net = transfer.with_outputs(dc.nets.Network((Cosine(4, 8.0),)), 3)
+    assert net.layers == (Cosine(3, 8.0),)

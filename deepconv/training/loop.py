@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import ops
+from deepconv import compilation, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
 from deepconv.training import feed, messages, step
@@ -104,7 +104,9 @@ class _Stepper:
     def _run_compiled(self, carry: Any, call: feed.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
-            self._compiled = self._advance.lower(carry, *call).compile(ops.compiler_options())
+            with compilation.tracing_quickly():
+                lowered = self._advance.lower(carry, *call)
+            self._compiled = lowered.compile(ops.compiler_options())
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began

@@ -185,6 +185,7 @@ def _tanh(x: Vector) -> Vector:
 _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
     "square": lambda x: x * x,
+    "one_minus_square": lambda x: (full(1) + x) * (full(1) - x),
     "max": _maximum,
     "pow": _power,
     "tanh": _tanh,

@@ -423,6 +423,14 @@ def test_each_kind_of_plan_is_right(monkeypatch, plan, transformed):
     check(monkeypatch, case.add(ops.max_pool, window=3, stride=2), 0, processor.host())
 
 
+@pytest.mark.parametrize("kind", [*SMOOTH, ops.relu, ops.maxout], ids=lambda kind: kind.__name__)
+def test_each_pixel_step_is_right(monkeypatch, kind):
+    """A new JAX may write its gradient with a primitive that has no instruction yet."""
+    case = Case((3, 2, 3, 18), "float32", sums=True)
+    add_pixel_steps(random.Random(0), case, 1, [kind])
+    check(monkeypatch, case, 0, processor.host())
+
+
 def test_rows_between_a_pools_windows_are_saved_too(monkeypatch):
     case = Case((2, 12, 6, 3), "float32").add(ops.convolve, (1, 1, 3, 5)).add(ops.scaled_tanh)
     check(monkeypatch, case.add(ops.average_pool, window=2, stride=3), 0, processor.host())

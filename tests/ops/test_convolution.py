@@ -135,6 +135,15 @@ def test_dense_sums_in_float32_whatever_surrounds_it(outputs):
     assert_near(actual[2:], expected[2:], 1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["uint32", "int8", "float16"])
+@pytest.mark.parametrize(
+    ("operation", "shape"), [(ops.convolve, (2, 2, 2, 3)), (ops.dense, (2, 3))]
+)
+def test_a_kernel_of_any_type_is_taken_by_its_values(operation, shape, dtype):
+    x, kernel = normal(2, 4, 4, 2), np.arange(math.prod(shape)).reshape(shape)
+    assert_near([operation(x, kernel.astype(dtype))], [operation(x, kernel.astype(FLOAT32))], 1e-6)
+
+
 @pytest.mark.parametrize(("side", "batch"), [(1500, 1), (30, 4000)])
 def test_memory_stays_within_a_few_times_the_maps(side, batch):
     x = jax.ShapeDtypeStruct((batch, side, side, 32), FLOAT32)

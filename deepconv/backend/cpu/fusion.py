@@ -59,11 +59,13 @@ def _run_block(x: jax.Array, block: list[Applied], *, sums: bool) -> Arrays:
         return Masked.run(x, block, False)
     if block and _stands_alone(block[0]) and block[0].parameters[0].dtype == x.dtype:
         return Matmul.run(x, block, False, processor.host())
-    widened = [Applied(step, tuple(map(_as_float32, parameters))) for step, parameters in block]
+    widened = list(map(_in_float32, block))
     if block and _stands_alone(block[0]):
         return Matmul.run(x, widened, False, processor.host())
     return Block.run(x, widened, sums, processor.host(), is_preparing_weights())
 
 
-def _as_float32(parameter: jax.Array) -> jax.Array:
-    return parameter if parameter.dtype == jnp.uint32 else parameter.astype(jnp.float32)
+def _in_float32(applied: Applied) -> Applied:
+    if isinstance(applied.step, Pooling):  # whose parameters are seeds
+        return applied
+    return Applied(applied.step, tuple(each.astype(jnp.float32) for each in applied.parameters))

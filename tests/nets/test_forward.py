@@ -161,3 +161,10 @@ def test_two_random_layers_draw_independently():
     ones, key = np.ones((100, 10, 10, 1), np.float32), jax.random.key(0)
     kept, _ = forward(nets.parse("D0.5-D0.5"), {"params": {}}, ones, train=True, key=key)
     assert np.mean(np.asarray(kept) > 0) == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2,), (4,)])
+def test_a_bias_of_another_shape_never_reaches_a_kernel(shape):
+    own = {"kernel": np.ones((1, 1, 2, 3), np.float32), "bias": np.ones(shape, np.float32)}
+    with pytest.raises(ValueError, match=r"bias or gain must have shape \(3,\)"):
+        forward(nets.parse("3C1"), {"params": {"output": own}}, IMAGES, train=False)

@@ -25,7 +25,7 @@ class Pool(steps.Pooling):
     def __call__(self, x: jax.Array, /, *seeds: jax.Array) -> jax.Array:
         cells = self.cells(steps.widened(x), self.outside)
         if not self.picks:
-            return self.mix(cells, self.areas(x.shape)).astype(x.dtype)
+            return self.mix(cells, jnp.asarray(self.areas(x.shape))).astype(x.dtype)
         value, hits = self.pick(jax.lax.stop_gradient(cells), *self.draws(x.shape, *seeds))
         return steps.first_hit(hits, cells, value).astype(x.dtype)
 

@@ -75,7 +75,9 @@ def start(program: Program, law: nets.Init, key: jax.Array, sample: jax.Array, s
     sample = image.Views(crop=program.distort.crop)(_prepared(program, sample))[0]
     variables = nets.initialize(init_key, program.net, sample, law)
     optimizer = program.transformation(steps).init(variables["params"])
-    key_data = jax.random.key_data(train_key)
+    key_data, default = jax.random.key_data(train_key), jax.random.key(0)
+    if jax.random.key_impl(train_key) != jax.random.key_impl(default):  # `update` wraps that kind
+        key_data = jax.random.bits(train_key, jax.random.key_data(default).shape, jnp.uint32)
     return State(variables, optimizer, key_data, jnp.int32(0), jnp.int32(steps))
 
 
@@ -151,7 +153,8 @@ def update(
     updates, optimizer = transformation.update(gradients, state.optimizer, params, **extras)
     variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
     state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    return state, loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
+    sums = loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
+    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
 
 
 def _prepared(program: Program, images: jax.Array) -> jax.Array:

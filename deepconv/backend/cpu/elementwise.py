@@ -62,7 +62,9 @@ def _traced(
         return jax.vjp(function, *arguments)[1](gradient)
 
     numbers = structure.unflatten([jax.ShapeDtypeStruct((), _DTYPES[each]) for each in elements])
-    program, results = jax.make_jaxpr(pulled if backward else function, return_shape=True)(*numbers)
+    traced = jax.make_jaxpr(pulled if backward else function, return_shape=True)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):  # not that of a pmap
+        program, results = traced(*numbers)
     return program, jax.tree.structure(results)
 
 
@@ -183,6 +185,7 @@ def _tanh(x: Vector) -> Vector:
 _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
     "square": lambda x: x * x,
+    "one_minus_square": lambda x: (full(1) + x) * (full(1) - x),
     "max": _maximum,
     "pow": _power,
     "tanh": _tanh,

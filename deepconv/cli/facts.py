@@ -23,7 +23,7 @@ def of_data(splits: "dc.data.Splits") -> dict[str, str]:
         "Input size" if train.labels.ndim == 1 else "Largest size": size(
             train.image_shape, train.peak
         ),
-        "Classes": f"{len(train.classes):,}: {dc.data.dataset.listed(train.classes)}",
+        "Classes": f"{len(train.classes):,}: {dc.data.names.listed(train.classes)}",
         **of_reading(train.reading),
     }
 

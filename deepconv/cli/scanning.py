@@ -51,7 +51,11 @@ def answers(
             found = labels = model.scan(picture, precision=options.precision).argmax(-1)
             rows = _share_rows(path, labels, model.classes)
             if options.masks:
-                _write(options.masks / name, dc.data.masks.painted(labels, model.classes), options)
+                _write(
+                    options.masks / name,
+                    dc.data.annotations.masks.painted(labels, model.classes),
+                    options,
+                )
         if options.overlays:
             _write(options.overlays / name, dc.plots.overlay(picture, found), options)
         yield rows
@@ -59,7 +63,7 @@ def answers(
         print("Found:", ", ".join(f"{totals[name]:,} of {name!r}" for name in model.classes[1:]))
     if not (detects or options.masks or options.overlays):
         warnings.warn("no masks were written; give --masks=DIR", stacklevel=1)
-    dc.data.files.refuse_unreadable(problems)
+    dc.data.io.files.refuse_unreadable(problems)
 
 
 def _peak_rows(path: Path, peaks: "dc.tasks.Peaks", classes: Sequence[str]) -> list[_Row]:

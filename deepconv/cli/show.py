@@ -96,7 +96,7 @@ def _show_model(model: "dc.model.Predictor") -> None:
             "Input size" if task == "classify" else "Window": facts.size(
                 model.input_shape, model.peak
             ),
-            "Classes": f"{len(model.classes):,}: {dc.data.dataset.listed(model.classes, 100)}",
+            "Classes": f"{len(model.classes):,}: {dc.data.names.listed(model.classes, 100)}",
             "Threshold": f"{model.threshold:g}" if task == "detect" else "",
             **facts.of_reading(first.reading),
             "Committee": f"{len(model.members)} nets" * isinstance(model, dc.Committee),

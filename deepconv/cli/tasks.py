@@ -24,12 +24,12 @@ def of_files(source: str) -> str:
     """The task that a user's files seem to be labelled for; "classify" for any other source."""
     path = Path(source)
     is_table = path.suffix.lower() in dc.data.loading.TABLE_SUFFIXES
-    if dc.data.catalogue.find(source) or not (is_table or path.is_dir()):
+    if dc.data.sets.catalogue.find(source) or not (is_table or path.is_dir()):
         return "classify"
-    if path.is_dir() and dc.data.pairs.are_images_and_masks(path):
+    if path.is_dir() and dc.data.annotations.pairs.are_images_and_masks(path):
         return "segment"
-    table = dc.data.points.table_of(path)
-    return "detect" if table and dc.data.points.holds_points(table) else "classify"
+    table = dc.data.annotations.points.table_of(path)
+    return "detect" if table and dc.data.annotations.points.holds_points(table) else "classify"
 
 
 def check_flags(options: argparse.Namespace, task: str) -> None:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import checks, lazy, limits, sampling
+from deepconv.data import checks, lazy, limits, splits
 from deepconv.data.lazy import LazyImages
+from deepconv.data.names import listed
 
 _IMAGES_SAMPLED_FOR_PEAK = 256
 
@@ -170,7 +171,7 @@ class Dataset:
             raise ValueError(f"The limit must be at least 1 example, not {count}.")
         if count >= len(self):
             return self
-        part = self.take(sampling.balanced(self._strata, self.groups, count))
+        part = self.take(splits.balanced(self._strata, self.groups, count))
         opened = f"{self.source[:-1]}, " if self.source.endswith(")") else f"{self.source} ("
         return part.named(f"{opened}first {count:,})".lstrip())
 
@@ -186,11 +187,11 @@ class Dataset:
             raise ValueError(f"share={share} must lie between 0 and 1, such as 0.1 for a tenth.")
         rng = np.random.default_rng(seed)
         if self.groups is None:
-            held = sampling.held_out_examples(rng, self._strata, share)
+            held = splits.held_out_examples(rng, self._strata, share)
         else:
-            held = sampling.held_out_groups(rng, self._strata, self.groups, share)
+            held = splits.held_out_groups(rng, self._strata, self.groups, share)
         if self.labels.ndim == 3:
-            held = sampling.sparing_classes(held, self.labels, self.groups)
+            held = splits.sparing_classes(held, self.labels, self.groups)
         if not held.any():
             unit = "example" if self.groups is None else "group"
             raise ValueError(
@@ -240,12 +241,6 @@ class Splits(NamedTuple):
 def peak_for(brightest: int) -> int:
     """Returns the top of the smallest bit depth, over 8, that holds a 16-bit value."""
     return (1 << max(9, brightest.bit_length())) - 1
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    """Quotes the first few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 def _as_index(indices: ArrayLike | slice) -> np.ndarray | slice:

@@ -7,11 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import annotated, arrays, catalogue, folders, limits, storage, tables, tfds
+from deepconv.data import limits
+from deepconv.data.annotations import reader
+from deepconv.data.annotations.palettes import Known
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.files import PathLike, has_image_suffix
-from deepconv.data.listing import Listing, Wishes, read_listings
-from deepconv.data.palettes import Known
+from deepconv.data.io import archives
+from deepconv.data.io.files import PathLike, has_image_suffix
+from deepconv.data.sets import catalogue
+from deepconv.data.sources import arrays, folders, tables, tfds
+from deepconv.data.sources.listing import Listing, Wishes, read_listings
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -114,7 +118,7 @@ def load_masks(
         like: A model, or its training data. Colours get the names that they have there, and
             `ignore` is one of those: by default the model's own, and nothing if it is "none".
     """
-    reading = annotated.Reading(False, ignore, None, maps, peak, like)
+    reading = reader.Reading(False, ignore, None, maps, peak, like)
     return _read_annotated(source, data_dir, reading)
 
 
@@ -142,13 +146,11 @@ def load_objects(
         peak: Likewise.
         like: A model, or its training data, whose `ignore` and `radius` are the defaults.
     """
-    reading = annotated.Reading(True, ignore, radius, maps, peak, like)
+    reading = reader.Reading(True, ignore, radius, maps, peak, like)
     return _read_annotated(source, data_dir, reading)
 
 
-def _read_annotated(
-    source: PathLike, data_dir: PathLike | None, reading: annotated.Reading
-) -> Splits:
+def _read_annotated(source: PathLike, data_dir: PathLike | None, reading: reader.Reading) -> Splits:
     path = Path(source).expanduser()
     is_named = not os.fspath(source) or (isinstance(source, str) and catalogue.find(source))
     if not is_named and path.exists() and path.suffix.lower() != ".npz":
@@ -179,14 +181,14 @@ def _read(
 
     if isinstance(source, str) and source.startswith("tfds:"):
         name = source.removeprefix("tfds:")
-        copy = tfds.prepared_copy(storage.data_folder(data_dir), name)
+        copy = tfds.prepared_copy(archives.data_folder(data_dir), name)
         builder = tfds.open_copy(copy) if copy else tfds.open_named(name, data_dir)
         if (entry := catalogue.find(source)) and entry.read_tfds:
             return from_arrays(entry.read_tfds(builder)._asdict())
         return from_files(tfds.list_splits(builder), source)
     path = Path(source).expanduser()
     if isinstance(source, str) and (entry := catalogue.find(source)):
-        data_folder = storage.data_folder(data_dir)
+        data_folder = archives.data_folder(data_dir)
         if data_dir is None and _is_own_folder(path, data_folder):
             raise ValueError(
                 f"{source!r} is both a published data set and a folder of images here. Write "
@@ -216,7 +218,7 @@ def _is_own_folder(path: Path, data_folder: Path) -> bool:
     if not path.is_dir() or path.resolve().is_relative_to(data_folder.resolve()):
         return False
     with_pictures = [
-        folder for folder in path.glob("*/") if any(map(has_image_suffix, storage.walk(folder)))
+        folder for folder in path.glob("*/") if any(map(has_image_suffix, archives.walk(folder)))
     ]
     return len(with_pictures) > 1
 

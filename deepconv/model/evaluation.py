@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from deepconv import tasks
-from deepconv.data import Dataset, palettes
+from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
 from deepconv.model import reconstruction
 from deepconv.model.predictor import Predictor
 from deepconv.table import Table

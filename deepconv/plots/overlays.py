@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from deepconv.data import Dataset, palettes
-from deepconv.data.objects import objects_of
+from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
+from deepconv.data.annotations.objects import objects_of
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
 from deepconv.tasks import Detect, Peaks

@@ -8,8 +8,8 @@ import numpy as np
 
 from deepconv import nets
 from deepconv.data import Dataset
-from deepconv.data.objects import objects_of
-from deepconv.data.sampling import sparing_classes
+from deepconv.data.annotations.objects import objects_of
+from deepconv.data.splits import sparing_classes
 from deepconv.tasks.matching import Detection, match
 from deepconv.tasks.peaks import LOWEST_SCORE, check_threshold, find_peaks
 from deepconv.tasks.tiles import OnTiles, PixelTask

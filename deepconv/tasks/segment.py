@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from deepconv.data import Dataset
-from deepconv.data.objects import regions
+from deepconv.data.annotations.objects import regions
 from deepconv.table import Table
 from deepconv.tasks.tiles import PixelTask
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import jax
 
-from deepconv.data import Dataset, palettes
+from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
 from deepconv.model import Committee, Model
 from deepconv.training import folders, loop, messages, sharing, waves
 from deepconv.training.devices import Devices, choose_devices

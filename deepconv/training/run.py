@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from deepconv import image, nets, ops, tasks
-from deepconv.data import Dataset, palettes
+from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
 from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
 from deepconv.training import checkpoints, folders, step, transfer

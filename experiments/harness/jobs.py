@@ -10,7 +10,8 @@ import jax
 
 import deepconv as dc
 from deepconv import settings
-from deepconv.data import Dataset, catalogue
+from deepconv.data import Dataset
+from deepconv.data.sets import catalogue
 from deepconv.training import Member, transfer
 from experiments.harness.pretraining import Pretraining
 from experiments.harness.rows import Experiment, Row

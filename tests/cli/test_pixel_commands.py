@@ -13,7 +13,7 @@ from PIL import Image
 
 import deepconv as dc
 from deepconv.cli import tasks
-from deepconv.data.objects import discs
+from deepconv.data.annotations.objects import discs
 
 NET = "--net=1x11x11-STD-8C4-MP2-BN-RELU-8C3-MP2-RELU-2N"
 POINTS = np.array([[8, 9], [20, 30], [25, 12]])

@@ -10,7 +10,7 @@ from skimage.metrics import adapted_rand_error
 import deepconv as dc
 from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.data.objects import discs
+from deepconv.data.annotations.objects import discs
 from deepconv.image import Distort, Histeq
 from deepconv.tasks import Detect, Reconstruct, Segment, find_peaks, rand_error
 from deepconv.tasks.tiles import OnTiles

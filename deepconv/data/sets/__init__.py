@@ -1,1 +1,1 @@
-"""One reader for each published data set. `deepconv.data.catalogue` gives them their names."""
+"""One reader for each published data set, their names in `catalogue`, and their download."""

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
 from deepconv.data.sets.glyphs import as_images, glyph
 from deepconv.data.sets.provenance import identified
 
@@ -28,7 +29,7 @@ def read(folder: Path) -> Splits:
 
 
 def _read_split(folder: Path, split: str) -> Dataset:
-    files = storage.matching(folder, rf"[^/]*(?:{_FOLDERS[split]})[^/]*/(?P<key>[^/]+\.gnt)")
+    files = archives.matching(folder, rf"[^/]*(?:{_FOLDERS[split]})[^/]*/(?P<key>[^/]+\.gnt)")
     glyphs, codes, writers = bytearray(), [], []
     for writer, (more, their_codes) in enumerate(parallel.ordered_map(_parse, files, chunk=1)):
         glyphs += more
@@ -50,7 +51,7 @@ def _read_split(folder: Path, split: str) -> Dataset:
 def _parse(file: tuple[re.Match[str], bytes]) -> tuple[bytes, np.ndarray]:
     match, content = file
     glyphs, codes, start = [], [], 0
-    with storage.blaming(match.string):
+    with archives.blaming(match.string):
         while start < len(content):
             size, code, width, height = _HEADER.unpack_from(content, start)
             if size != _HEADER.size + width * height or start + size > len(content):

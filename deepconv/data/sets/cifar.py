@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from deepconv.data import downloads
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import from_tfds, identified
 
 _MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import downloads
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.sets import downloads
 from deepconv.data.sets.mnist import parse_idx
 from deepconv.data.sets.provenance import identified
 

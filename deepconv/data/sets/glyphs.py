@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepconv.data import fitting
+from deepconv.data.io import resize
 
 # Scans that have been through lossy compression have paper that is not quite white.
 _PALEST_INK = 240
@@ -15,7 +15,7 @@ def glyph(scan: np.ndarray, *, box: int, side: int) -> bytes:
     if not len(rows):
         return bytes(side * side)
     ink = ~scan[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1, None]
-    return fitting.centred(fitting.scaled(ink, box / max(ink.shape)), side, side, 0).tobytes()
+    return resize.centred(resize.scaled(ink, box / max(ink.shape)), side, side, 0).tobytes()
 
 
 def as_images(glyphs: bytearray, side: int) -> np.ndarray:

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data import downloads, parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
+from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import identified
 
 _SIDE = 48
@@ -102,13 +104,13 @@ def _read(folder: Path, train_parts: list[str], test_parts: list[str]) -> Splits
 
 def _read_tables(folder: Path) -> dict[str, _Signs]:
     tables: dict[str, _Signs] = {}
-    for match, content in storage.matching(folder, _TABLE):
+    for match, content in archives.matching(folder, _TABLE):
         if match["part"]:
             part = match["part"].lower()
         else:
             part = _FINAL_TEST if match["test"].lower() == "final" else _FIRST_TEST_UNSORTED
         signs = tables.setdefault(part, {})
-        with storage.blaming(match.string):
+        with archives.blaming(match.string):
             _, *rows = filter(None, csv.reader(content.decode().splitlines(), delimiter=";"))
             for name, *numbers in rows:
                 width, height, left, top, right, bottom, label = map(int, numbers)
@@ -127,12 +129,12 @@ def _read_part(folder: Path, part: str, signs: _Signs) -> Dataset:
 
     def wanted() -> Iterator[tuple[re.Match[str], bytes]]:
         pattern = rf"{part}(?:/images)?/(?P<path>(?:\d+/)?[\d_]+\.ppm)"
-        return (one for one in storage.matching(folder, pattern) if one[0]["path"].lower() in rows)
+        return (one for one in archives.matching(folder, pattern) if one[0]["path"].lower() in rows)
 
     def place(file: tuple[re.Match[str], bytes]) -> str:
         match, content = file
         path = match["path"].lower()
-        with storage.blaming(match.string, OSError):
+        with archives.blaming(match.string, OSError):
             sign = Image.open(io.BytesIO(content), formats=["PPM"]).convert("RGB")
         sign = sign.crop(signs[path].box)
         images[rows[path]] = np.asarray(sign.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))

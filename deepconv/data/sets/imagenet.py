@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from deepconv.data import folders, tfds
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.fitting import Form
-from deepconv.data.listing import Listing, label_indices, split_named
-from deepconv.data.reading import ImageFiles
+from deepconv.data.io.reading import ImageFiles
+from deepconv.data.io.resize import Form
+from deepconv.data.names import split_named
 from deepconv.data.sets.provenance import identified
+from deepconv.data.sources import folders, tfds
+from deepconv.data.sources.listing import Listing, label_indices
 
 # As AlexNet was trained: the shorter side scaled to 256, and the middle square cut out.
 _FORM = Form((256, 256, 3), crop=True)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.decoding import decode
+from deepconv.data.io import archives
+from deepconv.data.io.decoding import decode
 from deepconv.data.sets import emnist
 from deepconv.data.sets.glyphs import as_images, glyph
 
@@ -46,7 +47,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
         match, content = file
         if (character := chr(int(match["code"], 16))) not in class_of:
             return None
-        with storage.blaming(match.string, RuntimeError):  # which libpng's errors are
+        with archives.blaming(match.string, RuntimeError):  # which libpng's errors are
             scan = decode(content, side=_SIDE)[..., 0]
         is_test = match["partition"] == _TEST_PARTITION
         return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, side=_SIDE)
@@ -55,7 +56,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
     labels: tuple[list[int], list[int]] = ([], [])
     count = 0
     for converted in parallel.ordered_map(
-        convert, storage.matching(folder, _SD19_IMAGE), chunk=256
+        convert, archives.matching(folder, _SD19_IMAGE), chunk=256
     ):
         count += 1
         if converted:
@@ -83,7 +84,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
 
 def _read_emnist(task: str, folder: Path) -> Splits:
     usable = ["byclass", "bymerge", "balanced"] if task in _TASKS_WITHOUT_CASE else ["byclass"]
-    split = next((s for s in usable if storage.present(folder, emnist.file_names(s))), "byclass")
+    split = next((s for s in usable if archives.present(folder, emnist.file_names(s))), "byclass")
     class_of, classes = TASKS[task], sorted(set(TASKS[task].values()))
 
     def selected(part: Dataset) -> Dataset:

@@ -6,9 +6,9 @@ from typing import IO
 
 import numpy as np
 
-from deepconv.data import storage
-from deepconv.data.annotated import Reading
+from deepconv.data.annotations.reader import Reading
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
 
 _VOLUME, _LABELS = "train-volume.tif", "train-labels.tif"
 _HELD_OUT = 0.2
@@ -20,7 +20,7 @@ def read_isbi2012(folder: Path) -> Splits:
 
     The labels of the contest's own test stack were never published.
     """
-    stacks = storage.read_files(folder, [_VOLUME, _LABELS], _parse)
+    stacks = archives.read_files(folder, [_VOLUME, _LABELS], _parse)
     if len(stacks) < 2:
         raise FileNotFoundError(
             f"Put {_VOLUME} and {_LABELS}, from the ISBI 2012 challenge on segmenting neuronal "

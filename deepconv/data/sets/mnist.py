@@ -5,13 +5,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from deepconv.data import downloads, storage
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
+from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import from_tfds, identified
 
 DIGITS = tuple("0123456789")
 _MIRRORS = (
-    "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    "https://archives.googleapis.com/cvdf-datasets/mnist/",
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
 )
 _SHA256 = {
@@ -56,7 +57,7 @@ def read_tfds(builder: Any) -> Splits:
 
 def parse_idx(file: IO[bytes]) -> np.ndarray:
     """Reads an IDX array of bytes."""
-    *magic, rank = storage.read_array(file, [4], "u1").tolist()
+    *magic, rank = archives.read_array(file, [4], "u1").tolist()
     if magic != [0, 0, 8]:
         raise ValueError("it is not an IDX file of bytes")
-    return storage.read_array(file, storage.read_array(file, [rank], ">u4").tolist(), "u1")
+    return archives.read_array(file, archives.read_array(file, [rank], ">u4").tolist(), "u1")

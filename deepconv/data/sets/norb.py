@@ -6,10 +6,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from deepconv.data import downloads, storage, tfds
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.listing import Wishes, read_listings
+from deepconv.data.io import archives
+from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import identified
+from deepconv.data.sources import tfds
+from deepconv.data.sources.listing import Wishes, read_listings
 
 _CLASSES = ("animal", "human", "airplane", "truck", "car")
 _COUNTS = (24_300, 24_300)
@@ -66,11 +68,11 @@ def read_tfds(builder: Any) -> Splits:
 
 def _parse(file: IO[bytes]) -> np.ndarray:
     """Reads a NORB matrix (despite ".mat", not MATLAB's), with the cameras on the last axis."""
-    magic, rank = storage.read_array(file, [2], "<i4").tolist()
+    magic, rank = archives.read_array(file, [2], "<i4").tolist()
     if magic not in _DTYPES or not 0 < rank <= 4:
         raise ValueError("it is not a NORB matrix")
-    shape = storage.read_array(file, [max(3, rank)], "<i4").tolist()[:rank]
-    array = storage.read_array(file, shape, _DTYPES[magic])
+    shape = archives.read_array(file, [max(3, rank)], "<i4").tolist()[:rank]
+    array = archives.read_array(file, shape, _DTYPES[magic])
     if rank < 4:
         return array
     count, cameras, height, width = shape

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from deepconv.data import tfds
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.listing import Wishes, read_listings
+from deepconv.data.sources import tfds
+from deepconv.data.sources.listing import Wishes, read_listings
 
 
 def identified(

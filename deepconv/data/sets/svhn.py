@@ -6,8 +6,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from deepconv.data import downloads, storage
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
+from deepconv.data.sets import downloads
 from deepconv.data.sets.mnist import DIGITS
 from deepconv.data.sets.provenance import from_tfds, identified
 
@@ -31,7 +32,7 @@ class _File(NamedTuple):
 def read(folder: Path) -> Splits:
     """Reads 73,257 + 26,032 digits of 32x32, and the 531,131 extra ones if their file is there."""
     first, last = downloads.read_or_fetch(folder, [_TRAIN, _TEST], _parse, DOWNLOADS)
-    extra = storage.read_files(folder, [_EXTRA], _parse).values()
+    extra = archives.read_files(folder, [_EXTRA], _parse).values()
     train, test = _joined([first, *extra]), _joined([last])
     official = all(file.official for file in (first, last, *extra))
     name, counts = (

@@ -2,27 +2,21 @@
 
 import dataclasses
 import math
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from deepconv.data import limits, sampling
-from deepconv.data.dataset import Dataset, listed, peak_for
-from deepconv.data.files import Encoded, Traits, refuse_unreadable
-from deepconv.data.fitting import Form
-from deepconv.data.reading import ImageFiles
+from deepconv.data import limits, splits
+from deepconv.data.dataset import Dataset, peak_for
+from deepconv.data.io.files import Encoded, Traits, refuse_unreadable
+from deepconv.data.io.reading import ImageFiles
+from deepconv.data.io.resize import Form
+from deepconv.data.names import in_natural_order, listed
 
 # Larger images are scaled down to the area of this square, unless a size is given.
 DEFAULT_SIDE = 128
 _FILES_SURVEYED = 256
-_SPLIT_SPELLINGS = {
-    "train": "train|training|trn",
-    "validation": "val|valid|validate|validation|dev",
-    "test": "test|testing|tst",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,28 +51,6 @@ class Wishes:
         return Form((height, width, maps), peak if self.peak is None else self.peak)
 
 
-def split_named(text: str) -> str | None:
-    """Returns the split that a name such as "Val" or "training_set" means, if it means one."""
-    meant = [
-        split
-        for split, spellings in _SPLIT_SPELLINGS.items()
-        if re.search(rf"(?<![a-z])({spellings})(set|data|images)?(?![a-z])", text.lower())
-    ]
-    return meant[0] if len(meant) == 1 else None
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorts distinct names, with "2" before "10"."""
-    return sorted(
-        set(names), key=lambda name: (re.sub(r"\d+", lambda m: m[0].zfill(20), name), name)
-    )
-
-
-def class_name(text: str) -> str:
-    """Makes equal the names that look equal: macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", text.strip())
-
-
 def label_indices(listings: Mapping[str, Listing]) -> tuple[Sequence[str], dict[str, np.ndarray]]:
     """Returns the classes of the first listing, and every listing's labels as indices into them."""
     first = next(iter(listings.values()))
@@ -103,7 +75,7 @@ def read_listings(
     """Reads every listing in the form that suits the first, after checking every file."""
     classes, labels = label_indices(listings)
     first = next(iter(listings))
-    sample = sampling.spread(labels[first], _FILES_SURVEYED).tolist()
+    sample = splits.spread(labels[first], _FILES_SURVEYED).tolist()
     traits, problems = listings[first].encoded.scan(sample, 2 * DEFAULT_SIDE)
     size = _typical_size(traits) if traits else (1, 1)
     form = wishes.complete(size, *_depth(traits))

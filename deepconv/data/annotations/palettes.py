@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from deepconv.data.dataset import Dataset, Legend, listed
-from deepconv.data.masks import ignored_name, spelled_out
+from deepconv.data.annotations.masks import ignored_name, spelled_out
+from deepconv.data.dataset import Dataset, Legend
+from deepconv.data.names import listed
 
 
 class Known(Protocol):

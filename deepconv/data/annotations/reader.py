@@ -8,12 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepconv.data import files, limits, masks, objects, pairs, palettes, parallel, points, tables
-from deepconv.data.dataset import Dataset, Legend, Splits, listed, peak_for
-from deepconv.data.decoding import decode
-from deepconv.data.files import PathLike
-from deepconv.data.fitting import with_depth
-from deepconv.data.listing import in_natural_order
+from deepconv.data import limits, parallel
+from deepconv.data.annotations import masks, objects, pairs, palettes, points
+from deepconv.data.dataset import Dataset, Legend, Splits, peak_for
+from deepconv.data.io import files
+from deepconv.data.io.decoding import decode
+from deepconv.data.io.files import PathLike
+from deepconv.data.io.resize import with_depth
+from deepconv.data.names import in_natural_order, listed
+from deepconv.data.sources import tables
 
 T = TypeVar("T")
 BACKGROUND = "background"

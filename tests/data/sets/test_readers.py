@@ -17,8 +17,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from deepconv import data
-from deepconv.data.downloads import Download
 from deepconv.data.sets import mnist, provenance
+from deepconv.data.sets.downloads import Download
 
 ELL = np.zeros((28, 28), np.uint8)
 ELL[4:24, 8] = ELL[23, 8:20] = 255

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data import limits, parallel, storage
-from deepconv.data.decoding import decode
+from deepconv.data import limits, parallel
+from deepconv.data.io import archives
+from deepconv.data.io.decoding import decode
 
 # Formats that cannot be decoded are here too, so that they are reported and not passed over.
 _IMAGE_SUFFIXES = (
@@ -46,7 +47,7 @@ def has_image_suffix(name: str) -> bool:
 
 def images_under(folder: PathLike) -> list[str]:
     """Lists the visible image files at any depth."""
-    return [path for path in storage.walk(folder) if has_image_suffix(path)]
+    return [path for path in archives.walk(folder) if has_image_suffix(path)]
 
 
 class Traits(NamedTuple):

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from deepconv.data.files import Encoded
-from deepconv.data.listing import Listing, in_natural_order, split_named
+from deepconv.data.io.files import Encoded
+from deepconv.data.names import in_natural_order, split_named
+from deepconv.data.sources.listing import Listing
 
 _OTHER_OPEN_FILES = 1024
 

@@ -5,9 +5,9 @@ import os
 import warnings
 from pathlib import Path
 
-from deepconv.data import files
-from deepconv.data.dataset import listed
-from deepconv.data.listing import Listing, class_name, split_named
+from deepconv.data.io import files
+from deepconv.data.names import class_name, listed, split_named
+from deepconv.data.sources.listing import Listing
 
 # Runs of images in one folder: the folders that lead there from some root, and the images' paths.
 _Entries = list[tuple[tuple[str, ...], list[str]]]

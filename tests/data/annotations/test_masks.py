@@ -2,16 +2,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import tifffile
 from PIL import Image
 
 from deepconv import data
-from deepconv.data import masks, palettes
-from deepconv.data.sets import scenes
+from deepconv.data.annotations import masks, palettes
 
 THIRDS = np.repeat([0, 1, 2], 4).astype(np.uint8)[None].repeat(10, 0)
+
+
 COLOURS = np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], np.uint8)
+
+
 WHITE_FIRST = np.array([[255, 255, 255], [0, 0, 0]], np.uint8)
+
+
 PALETTE = {"0": "0", "1": "#ff0000", "2": "#0000ff"}
 
 
@@ -129,27 +133,6 @@ def test_test_images_alone_are_not_both_splits(tmp_path):
     assert (len(train), validation, test) == (1, None, None)
 
 
-def test_a_split_column_keeps_test_points_out_of_training(tmp_path):
-    for name in "123":
-        save(tmp_path / f"{name}.png", np.zeros((20, 30), np.uint8))
-    (tmp_path / "points.csv").write_text("path,x,y,split\n1,5,5,train\n2,5,5,Test\n3,,,test")
-    train, _, test = data.load_objects(tmp_path)
-    assert (len(train), len(test)) == (1, 2)
-
-
-def test_a_group_column_keeps_related_images_together(tmp_path):
-    lines = ["path;x;y;Group"]
-    for number in range(9):
-        save(tmp_path / f"{number}.png", np.zeros((20, 30), np.uint8))
-        lines += [f"{number};5;5;{'ab'[number % 2] * (number < 7)}", f"{number};15;5;"]
-    (tmp_path / "points.csv").write_text("\n".join(lines))
-    train = data.load_objects(tmp_path).train
-    assert (train.groups[:7].tolist(), len(set(train.groups))) == (list("abababa"), 4)
-    for seed in range(4):
-        rest, held = train.split(0.3, seed=seed)
-        assert not set(rest.groups) & set(held.groups)
-
-
 def test_a_palette_colour_can_be_ignored(tmp_path):
     root = folder_with(tmp_path, THIRDS, palettes=[COLOURS])
     train = data.load_masks(root, ignore="#FF0000").train
@@ -195,59 +178,6 @@ def test_bad_masks_are_named(tmp_path):
         data.load_masks(root)
 
 
-def test_points_from_a_spreadsheet(tmp_path):
-    for name in ("007", "empty"):
-        save(tmp_path / "images" / f"{name}.png", np.zeros((20, 30), np.uint8))
-    text = "\ufeffCounts\n\nFile;X;Y;Class\n007;5,2;10;b\n007;8;10;a\n;;;\nEMPTY.png;;;\n"
-    (tmp_path / "points.csv").write_text(text, encoding="utf-8")
-    train = data.load_objects(tmp_path, radius=3).train
-    assert train.classes == ("background", "a", "b")
-    assert train.labels[0, 10, 1:13].tolist() == [0, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 0]
-    assert train.instances.max((1, 2)).tolist() == [2, 0]
-
-
-@pytest.mark.parametrize(
-    ("lines", "message"),
-    [
-        ("path,x,y\n1.png,5,25", "line 2: the point lies outside its 30x20"),
-        ("path,x,y\n1.png,5,nan", "line 2"),
-        ("path,x,y\n2.png,5,5", "2.png .*not found"),
-        ("path,x,y,label\n1.png,5,5,Cell\n1.png,9,9,cell", "one way"),
-        ("1.png,5,5", "Head them"),
-        ("path,x,y,split\n1.png,5,5,later", "'later' is no split"),
-        ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "line 3.*two splits"),
-        ("path,x,y,group\n1.png,5,5,a\n1.png,9,9,b", "line 3.*two groups"),
-        ("path,x,y\n1.png,0.5,0.25", "in pixels"),
-    ],
-)
-def test_bad_points_are_named(tmp_path, lines, message):
-    save(tmp_path / "1.png", np.zeros((20, 30), np.uint8))
-    (tmp_path / "points.csv").write_text(lines)
-    with pytest.raises(ValueError, match=message):
-        data.load_objects(tmp_path / "points.csv")
-
-
 def test_a_picture_keeps_its_size(tmp_path):
     save(tmp_path / "wide.png", np.full((3, 5000), 9, np.uint8))
     assert data.read_picture(tmp_path / "wide.png", maps=3).shape == (3, 5000, 3)
-
-
-def test_isbi_holds_out_the_last_slices_and_says_so(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"train-volume\.tif"):
-        data.load("isbi2012", data_dir=tmp_path)
-    (tmp_path / "isbi2012").mkdir()
-    volume = np.arange(30, dtype=np.uint8)[:, None, None] + 0 * THIRDS
-    tifffile.imwrite(tmp_path / "isbi2012" / "train-volume.tif", volume)
-    tifffile.imwrite(tmp_path / "isbi2012" / "train-labels.tif", 0 * volume + 255 * (THIRDS // 2))
-    train, test = data.load("isbi2012", data_dir=tmp_path)
-    assert (len(train), test.images[:, 0, 0, 0].tolist()) == (24, [24, 25, 26, 27, 28, 29])
-    assert test.classes[test.labels[0, 0, 0]] == "membrane"
-    assert "not the contest's test set" in test.source
-
-
-def test_rendered_scenes_repeat_and_give_each_object_one_class():
-    first, second = scenes.render(3, seed=0), scenes.render(3, seed=0)
-    assert (first.fingerprint, first.source) == (second.fingerprint, "Rendered scenes")
-    assert np.unique(first.labels).tolist() == [0, 1, 2]
-    for labels, instances in zip(first.labels, first.instances, strict=True):
-        assert len(np.unique(3 * instances + labels)) == len(np.unique(instances))

@@ -8,9 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deepconv.data import tfds
 from deepconv.data.dataset import Splits
-from deepconv.data.downloads import SAMPLE_SUFFIX
 from deepconv.data.sets import (
     casia,
     cifar,
@@ -24,6 +22,8 @@ from deepconv.data.sets import (
     scenes,
     svhn,
 )
+from deepconv.data.sets.downloads import SAMPLE_SUFFIX
+from deepconv.data.sources import tfds
 
 
 class Entry(NamedTuple):

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from deepconv.data import files, storage
-from deepconv.data.dataset import listed
-from deepconv.data.listing import Listing, class_name, split_named
+from deepconv.data.io import archives, files
+from deepconv.data.names import class_name, listed, split_named
+from deepconv.data.sources.listing import Listing
 
 _SEPARATORS = ",;\t|"
 # The headings that each column goes by, without case or punctuation, in order of preference.
@@ -196,7 +196,7 @@ def base_folder(
 
     if holds_some(table.parent):
         return table.parent
-    inside = sorted(path for path in table.parent.iterdir() if not storage.is_hidden(path.name))
+    inside = sorted(path for path in table.parent.iterdir() if not archives.is_hidden(path.name))
     folders = [folder for folder in inside if folder.is_dir() and holds_some(folder)]
     split = split_named(table.stem) or split
     folders = [folder for folder in folders if split_named(folder.name) == split] or folders

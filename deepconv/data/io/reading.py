@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from deepconv.data import limits
-from deepconv.data.files import Encoded, PathLike, Traits, as_list, on_disk, refuse_unreadable
-from deepconv.data.fitting import Form
+from deepconv.data.io.files import Encoded, PathLike, Traits, as_list, on_disk, refuse_unreadable
+from deepconv.data.io.resize import Form
 
 _BYTES_IN_A_PART = 1 << 26
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from deepconv.data import limits
-from deepconv.data.dataset import Legend, listed
-from deepconv.data.objects import regions
+from deepconv.data.annotations.objects import regions
+from deepconv.data.dataset import Legend
+from deepconv.data.names import listed
 
 MAX_CLASSES = 200
 """More values than this are taken for blurred edges or numbered objects."""

@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-from deepconv.data import files, storage
-from deepconv.data.dataset import listed
-from deepconv.data.listing import class_name, split_named
+from deepconv.data.io import archives, files
+from deepconv.data.names import class_name, listed, split_named
 
 _MASK = r"(?:mask|label|instance|annotation|segmentation(?:class)?|seg|gt|ground[-_ ]?truth)s?"
 _IMAGE = r"(?:(?:jpeg)?image|img|raw|original|input|picture|photo)s?"
@@ -81,7 +80,7 @@ def split_of(path: Path, root: Path) -> str:
 
 def _inside(folder: Path) -> list[Path]:
     """The visible folders and images; nothing, if `folder` is a file."""
-    visible = (path for path in folder.glob("*") if not storage.is_hidden(path.name))
+    visible = (path for path in folder.glob("*") if not archives.is_hidden(path.name))
     return sorted(path for path in visible if files.has_image_suffix(path.name) or path.is_dir())
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from deepconv.data import lazy, limits, storage
+from deepconv.data import lazy, limits
 from deepconv.data.dataset import Dataset
-from deepconv.data.fitting import Form
-from deepconv.data.listing import Wishes, in_natural_order
+from deepconv.data.io import archives
+from deepconv.data.io.resize import Form
+from deepconv.data.names import in_natural_order
+from deepconv.data.sources.listing import Wishes
 
 # The names of a split's images and labels; the last pair of each is as Keras spells them.
 _KEYS = {
@@ -93,7 +95,7 @@ class _Refitted:
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
-    with storage.blaming(str(path)), zipfile.ZipFile(path) as archive:
+    with archives.blaming(str(path)), zipfile.ZipFile(path) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
     if size > limits.MAX_NPZ_BYTES:
         raise ValueError(

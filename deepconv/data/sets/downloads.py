@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
 
-from deepconv.data import storage
+from deepconv.data.io import archives
 
 T = TypeVar("T")
 SAMPLE_SUFFIX = "_sample"
@@ -33,11 +33,11 @@ def read_or_fetch(
     downloads: Sequence[Download],
 ) -> list[T]:
     """Parses the named files, downloading what holds them if they are not under the folder."""
-    found = storage.read_files(folder, names, parse)
+    found = archives.read_files(folder, names, parse)
     if missing := [name for name in names if name not in found]:
         # A download named after a file that was found has nothing more to give.
         fetch(folder, [one for one in downloads if one.name.removesuffix(".gz") not in found])
-        found |= storage.read_files(folder, missing, parse)
+        found |= archives.read_files(folder, missing, parse)
     if missing := [name for name in names if name not in found]:
         raise FileNotFoundError(
             f"{', '.join(missing)} not found in {folder}. Delete the incomplete files there "

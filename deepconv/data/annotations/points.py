@@ -4,9 +4,8 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from deepconv.data import tables
-from deepconv.data.dataset import listed
-from deepconv.data.listing import class_name, split_named
+from deepconv.data.names import class_name, listed, split_named
+from deepconv.data.sources import tables
 
 OBJECT = "object"
 """The class of objects for which none is given."""

@@ -1,0 +1,1 @@
+"""Whole images with masks, points or boxes."""

@@ -1,0 +1,1 @@
+"""Images with one label each: folders, CSV files, `.npz` files and TensorFlow Datasets."""

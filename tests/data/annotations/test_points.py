@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from deepconv import data
+
+
+def save(path, pixels, palette=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.fromarray(pixels)
+    if palette is not None:
+        image.putpalette(palette.ravel().tolist())
+    image.save(path)
+
+
+def test_a_split_column_keeps_test_points_out_of_training(tmp_path):
+    for name in "123":
+        save(tmp_path / f"{name}.png", np.zeros((20, 30), np.uint8))
+    (tmp_path / "points.csv").write_text("path,x,y,split\n1,5,5,train\n2,5,5,Test\n3,,,test")
+    train, _, test = data.load_objects(tmp_path)
+    assert (len(train), len(test)) == (1, 2)
+
+
+def test_a_group_column_keeps_related_images_together(tmp_path):
+    lines = ["path;x;y;Group"]
+    for number in range(9):
+        save(tmp_path / f"{number}.png", np.zeros((20, 30), np.uint8))
+        lines += [f"{number};5;5;{'ab'[number % 2] * (number < 7)}", f"{number};15;5;"]
+    (tmp_path / "points.csv").write_text("\n".join(lines))
+    train = data.load_objects(tmp_path).train
+    assert (train.groups[:7].tolist(), len(set(train.groups))) == (list("abababa"), 4)
+    for seed in range(4):
+        rest, held = train.split(0.3, seed=seed)
+        assert not set(rest.groups) & set(held.groups)
+
+
+def test_points_from_a_spreadsheet(tmp_path):
+    for name in ("007", "empty"):
+        save(tmp_path / "images" / f"{name}.png", np.zeros((20, 30), np.uint8))
+    text = "\ufeffCounts\n\nFile;X;Y;Class\n007;5,2;10;b\n007;8;10;a\n;;;\nEMPTY.png;;;\n"
+    (tmp_path / "points.csv").write_text(text, encoding="utf-8")
+    train = data.load_objects(tmp_path, radius=3).train
+    assert train.classes == ("background", "a", "b")
+    assert train.labels[0, 10, 1:13].tolist() == [0, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 0]
+    assert train.instances.max((1, 2)).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("path,x,y\n1.png,5,25", "line 2: the point lies outside its 30x20"),
+        ("path,x,y\n1.png,5,nan", "line 2"),
+        ("path,x,y\n2.png,5,5", "2.png .*not found"),
+        ("path,x,y,label\n1.png,5,5,Cell\n1.png,9,9,cell", "one way"),
+        ("1.png,5,5", "Head them"),
+        ("path,x,y,split\n1.png,5,5,later", "'later' is no split"),
+        ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "line 3.*two splits"),
+        ("path,x,y,group\n1.png,5,5,a\n1.png,9,9,b", "line 3.*two groups"),
+        ("path,x,y\n1.png,0.5,0.25", "in pixels"),
+    ],
+)
+def test_bad_points_are_named(tmp_path, lines, message):
+    save(tmp_path / "1.png", np.zeros((20, 30), np.uint8))
+    (tmp_path / "points.csv").write_text(lines)
+    with pytest.raises(ValueError, match=message):
+        data.load_objects(tmp_path / "points.csv")

@@ -1,0 +1,60 @@
+import pytest
+from numpy.testing import assert_array_equal
+
+from deepconv import data
+
+
+def names(dataset):
+    return [dataset.classes[label] for label in dataset.labels]
+
+
+@pytest.fixture
+def pictures(save, noise):
+    pixels = noise(3, 8, 8, 3)
+    for name, image in zip(["007", "b.png", "c.png"], pixels, strict=True):
+        save(f"img/{name}", image, format="PNG")
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nimg/007,é\nimg/b.png,01\nimg/c.png,é\n",
+        "\ufeffFile Name;Class\r\nimg\\007;é\r\nimg\\b.png;01\r\n.\\img\\c.png;é\r\n;\r\n",
+        "sep=;\nParts, 2024;;\n\nn;LABEL ;Path\n1; é;img/007\n\n2;01;IMG/B.PNG\n3;e\u0301;img/c\n",
+        'id\tlabels\n"007"\té\nb\t01\nid\tlabels\nc\té\nc\té\n',
+        "picture,species\nimg/007,é\nimg/b.png,01\nimg/c.png,é",
+        "é,img/007\n01,img/b.png\né,img/c.png",
+    ],
+)
+def test_a_table_as_spreadsheets_save_it(save, pictures, text):
+    train, _ = data.load(save("labels.CSV", text.encode()))
+    assert names(train) == ["é", "01", "é"]
+    assert_array_equal(train.images, pictures)
+
+
+def test_a_table_with_splits_and_groups(save, pictures):
+    text = b"path,label,split,group\n007,a,Train,x\nb.png,b,train,x\nc.png,b,TEST,y"
+    train, validation, test = data.load_splits(save("t.csv", text))
+    assert (train.groups.tolist(), validation, test.labels.tolist()) == (["x", "x"], None, [1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"path,label\nb.png,a\nx.png,a\n7,a", r"(?s)x\.png \(line 3.*7 \(line 4"),
+        (b"path,label\nb.png,\n", "line 2.*lacks a path or a label"),
+        (b"path,label\nb.png,a,b\n", "line 2.*more cells"),
+        (b"path,label\nb.png,a\nB.PNG,b", "lines 2 and 3.*two labels"),
+        (b"path,label\nb.png,cat\nc.png,Cat", "two spellings"),
+        (b"path,label\nb.png,cat\nc.png,cat.", "two spellings"),
+        (b"path,label,split\nb.png,a,later", "'later'"),
+        (b"x,y,z\nb.png,1,2", "'path' and 'label'"),
+        (b'path,label\nb.png,"a\nc.png,b\n', "Close the quote"),
+        (b"path,label\n", "lists no images"),
+        ("path,label\nb.png,é".encode("cp1252"), "CSV UTF-8"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_the_cause(save, pictures, text, message):
+    with pytest.raises(ValueError, match=message):
+        data.load(save("t.csv", text))

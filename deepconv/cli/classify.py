@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import deepconv as dc
+from deepconv.cli import tasks
 
 if TYPE_CHECKING:
     import numpy as np
@@ -35,7 +36,7 @@ def recipe(
 def load_test(options: argparse.Namespace, model: "dc.model.Predictor") -> "dc.data.Dataset":
     """The data to evaluate `model` on."""
     return dc.data.load_test(
-        options.data, model.input_shape, peak=model.peak, data_dir=options.data_dir
+        options.data, model.input_shape, data_dir=options.data_dir, **tasks.scale_of(model)
     )
 
 

@@ -29,17 +29,18 @@ def of_data(splits: "dc.data.Splits") -> dict[str, str]:
 
 
 def of_reading(reading: Mapping[str, Any]) -> dict[str, str]:
-    """How masks or points were read, where a flag or a model said."""
+    """How the files were read, where that is not the usual way."""
     return {
         "Ignored": str(reading.get("ignore", "")),
         "Radius": f"{reading['radius']:g} pixels" if "radius" in reading else "",
+        "File values": " to ".join(f"{value:g}" for value in reading.get("value_range", ())),
     }
 
 
 def size(shape: tuple[int, ...], peak: int) -> str:
     """Such as "32x32, colour, values up to 255"."""
-    height, width, maps = shape
-    kind = {1: "grey", 3: "colour"}.get(maps, f"{maps} maps")
+    height, width, channels = shape
+    kind = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
     return f"{height}x{width}, {kind}, values up to {peak}"
 
 

@@ -38,7 +38,7 @@ def add_task(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    """Adds the flags that say how masks and points are read. A model remembers them."""
+    """Adds the flags that say how masks and points are read."""
     parser.add_argument(
         "--ignore",
         metavar="VALUE",
@@ -49,6 +49,14 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="PIXELS",
         help="how near a hit must be to a point (default: the model's, else 6)",
+    )
+    parser.add_argument(
+        "--background",
+        choices=("black", "white"),
+        help="of masks of objects (default: what runs round their edges)",
+    )
+    parser.add_argument(
+        "--units", choices=("pixels", "percent", "fraction"), help="of points (default: pixels)"
     )
 
 

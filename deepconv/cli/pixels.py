@@ -11,13 +11,21 @@ _FEWEST_IMAGES_TO_SPLIT = 5
 
 def read(
     options: argparse.Namespace, task: str, model: "dc.model.Predictor | None" = None, **form: Any
-) -> "dc.data.Splits":
+) -> dict[str, "dc.data.Dataset"]:
     """The data's own splits, read as the flags say, and else as the labels of `model` were."""
-    like = model if model and tasks.of_model(model) != "classify" else None
-    how = {"ignore": options.ignore or None, "data_dir": options.data_dir, "like": like, **form}
-    if task == "segment":
-        return dc.data.load_masks(options.data, **how)
-    return dc.data.load_objects(options.data, radius=options.radius, **how)
+    is_alike = model and (tasks.of_model(model) != "classify")
+    reader = dc.data.annotations.reader.Reader(
+        task == "detect",
+        options.ignore or None,
+        options.radius,
+        form.get("maps"),
+        form.get("peak"),
+        model if is_alike else None,
+        options.background,
+        options.units,
+        form.get("value_range"),
+    )
+    return dc.data.loading.read_annotated(options.data, options.data_dir, reader)
 
 
 def held_out(splits: "dc.data.Splits") -> "dc.data.Splits":
@@ -45,7 +53,7 @@ def recipe(
 def load_test(options: argparse.Namespace, model: "dc.model.Predictor") -> "dc.data.Dataset":
     """The data to evaluate `model` on."""
     splits = read(options, tasks.of_model(model), model, maps=model.input_shape[2], peak=model.peak)
-    return splits.test or splits.validation or splits.train
+    return [*splits.values()][-1]
 
 
 def figures(result: "dc.tasks.Segmentation | dc.tasks.Detection") -> dict[str, Any]:

@@ -51,10 +51,11 @@ def run(options: argparse.Namespace) -> None:
     for folder in filter(None, folders):
         files.check_writable(folder)
     paths = dc.data.find_images(options.paths)
+    scale = tasks.scale_of(model)
     parts, count, unreadable = [header], 0, None
     try:
         if task == "classify":
-            for read, images in dc.data.read_in_parts(paths, model.input_shape, peak=model.peak):
+            for read, images in dc.data.read_in_parts(paths, model.input_shape, **scale):
                 parts.append(_encoded(classify.answers(model, read, images, options.precision)))
                 count += len(read)
         else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import deepconv as dc
 from deepconv import files
+from deepconv.cli import tasks
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,7 +37,7 @@ def answers(
     _check_outputs(paths, names, options)
     for path, name in zip(paths, names, strict=True):
         try:
-            picture = dc.data.read_picture(path, maps=model.input_shape[2], peak=model.peak)
+            image = dc.data.read_picture(path, maps=model.input_shape[2], **tasks.scale_of(model))
         except ValueError as error:
             problems += [line.strip() for line in str(error).splitlines()[1:]] or [
                 f"{path}: {error}"
@@ -44,20 +45,17 @@ def answers(
             continue
         found: np.ndarray | dc.tasks.Peaks
         if detects:
-            found = model.detect(picture, threshold=options.threshold, precision=options.precision)
+            found = model.detect(image, threshold=options.threshold, precision=options.precision)
             rows = _peak_rows(path, found, model.classes)
             totals.update(model.classes[label] for label in found.labels)
         else:
-            found = labels = model.scan(picture, precision=options.precision).argmax(-1)
+            found = labels = model.scan(image, precision=options.precision).argmax(-1)
             rows = _share_rows(path, labels, model.classes)
             if options.masks:
-                _write(
-                    options.masks / name,
-                    dc.data.annotations.masks.painted(labels, model.classes),
-                    options,
-                )
+                mask = dc.data.annotations.masks.painted(labels, model.classes)
+                _write(options.masks / name, mask, options)
         if options.overlays:
-            _write(options.overlays / name, dc.plots.overlay(picture, found), options)
+            _write(options.overlays / name, dc.plots.overlay(image, found), options)
         yield rows
     if detects and options.csv:
         print("Found:", ", ".join(f"{totals[name]:,} of {name!r}" for name in model.classes[1:]))

@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         if task == "classify":
             splits = dc.data.load_splits(options.data, data_dir=options.data_dir)
         else:
-            splits = pixels.read(options, task)
+            splits = dc.data.loading.for_training(options.data, pixels.read(options, task))
         facts.show(facts.of_data(splits))
         _show_classes(splits)
         figure = options.png and _samples(splits.train)

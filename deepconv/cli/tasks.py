@@ -2,13 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import deepconv as dc
 
 _TASKS_OF_FLAGS = {
     **dict.fromkeys(("size", "preprocess"), ("classify",)),
     **dict.fromkeys(("ignore", "overlays"), ("segment", "detect")),
-    **dict.fromkeys(("radius", "threshold"), ("detect",)),
+    **dict.fromkeys(("radius", "threshold", "background", "units"), ("detect",)),
     "masks": ("segment",),
 }
 
@@ -18,6 +19,11 @@ def of_model(model: "dc.model.Predictor") -> str:
     if isinstance(model.task, dc.tasks.Detect):
         return "detect"
     return "segment" if isinstance(model.task, dc.tasks.Segment) else "classify"
+
+
+def scale_of(model: "dc.model.Predictor") -> dict[str, Any]:
+    """The arguments by which files are read on the scale that `model` was trained on."""
+    return {"peak": model.peak, "value_range": model.reading.get("value_range")}
 
 
 def of_files(source: str) -> str:

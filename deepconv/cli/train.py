@@ -36,6 +36,12 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--size", type=flags.size, help="the side, or HEIGHTxWIDTH, that images are scaled to")
     add("--maps", help="1 to train on grey images, 3 on colour", **count)
     add(
+        "--peak",
+        type=flags.whole(1, 65535),
+        metavar="N",
+        help="the maximum pixel value of 16-bit images (default: the top of their bit depth)",
+    )
+    add(
         "--preprocess",
         action="append",
         metavar="STEPS",
@@ -79,8 +85,8 @@ def run(options: argparse.Namespace) -> None:
     if options.task == "classify":
         splits = classify.load(options, form)
     else:
-        splits = pixels.read(options, options.task, start, maps=form["maps"], peak=form["peak"])
-        splits = pixels.held_out(splits)
+        parts = pixels.read(options, options.task, start, **form)
+        splits = pixels.held_out(dc.data.loading.for_training(options.data, parts))
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
@@ -155,12 +161,13 @@ def _check_folder(out: Path) -> None:
 def _form(
     options: argparse.Namespace, start: "dc.model.Predictor | None", net: "dc.nets.Network | None"
 ) -> dict[str, Any]:
-    """The size, maps and peak that the flags, or else the model or the net, ask of the images."""
+    """The size, channels and scale that the flags, or else the model or the net, ask for."""
     shape = start.input_shape if start else net.input_shape if net else None
     return {
         "size": options.size or (shape and shape[:2]),
         "maps": options.maps or (shape and shape[2]),
-        "peak": start.peak if start else None,
+        **(tasks.scale_of(start) if start else {}),
+        **({"peak": options.peak} if options.peak else {}),
     }
 
 

@@ -1,10 +1,9 @@
 """Data sets as NumPy arrays: the published ones by name, and your own files."""
 
-from deepconv.data.annotations.reader import read_picture
 from deepconv.data.copies import picture_hashes
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.io.files import find_images
-from deepconv.data.io.reading import read_images, read_in_parts
+from deepconv.data.io.reading import read_images, read_in_parts, read_picture
 from deepconv.data.lazy import LazyImages
 from deepconv.data.loading import load, load_masks, load_objects, load_splits, load_test
 from deepconv.data.sets.catalogue import CATALOGUE

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from deepconv.data import limits
 from deepconv.data.lazy import LazyImages
 
-_MOST_MAPS_OF_A_PICTURE = 4
+_MOST_CHANNELS_OF_A_PHOTO = 4
 
 
 def checked_images(images: Any) -> np.ndarray | LazyImages:
-    """Returns raw images, (count, height, width, maps); `LazyImages` are not read."""
+    """Returns raw images, (count, height, width, channels); `LazyImages` are not read."""
     if hasattr(images, "__array__") or not isinstance(images, LazyImages):
         images = np.asanyarray(images)
     if images.dtype not in (np.uint8, np.uint16):
@@ -24,16 +24,16 @@ def checked_images(images: Any) -> np.ndarray | LazyImages:
         )
     if len(images.shape) != 4:
         raise ValueError(
-            f"images must have shape (count, height, width, maps), not {images.shape}. "
+            f"images must have shape (count, height, width, channels), not {images.shape}. "
             "For grey images, use images[..., None]."
         )
     if 0 in images.shape:
         raise ValueError(f"images has shape {images.shape}; a data set needs at least one image.")
-    _, height, width, maps = images.shape
-    if height <= _MOST_MAPS_OF_A_PICTURE < min(width, maps):
+    _, height, width, channels = images.shape
+    if height <= _MOST_CHANNELS_OF_A_PHOTO < min(width, channels):
         raise ValueError(
             f"images has shape {images.shape}, which looks like channels first. Use "
-            "images.transpose(0, 2, 3, 1) to get (count, height, width, maps)."
+            "images.transpose(0, 2, 3, 1) to get (count, height, width, channels)."
         )
     return images
 

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deepconv.data import checks, lazy, limits, splits
+from deepconv.data.io.depth import peak_for
 from deepconv.data.lazy import LazyImages
-from deepconv.data.names import listed
+from deepconv.data.names import class_name, listed
 
 _IMAGES_SAMPLED_FOR_PEAK = 256
 
@@ -35,7 +36,7 @@ class Dataset:
     """Images with a label or a mask each.
 
     Attributes:
-        images: uint8 or uint16, (count, height, width, maps): an array, or `LazyImages`.
+        images: uint8 or uint16, (count, height, width, channels): an array, or `LazyImages`.
         labels: int32 indices into `classes`: (count,), or masks (count, height, width) in
             which -1 means "ignore".
         classes: The names of the classes; by default "0", "1" and so on.
@@ -43,14 +44,14 @@ class Dataset:
             one side of a `split`.
         source: What results call this data, such as "GTSRB (48 px copy)".
         official: Whether it is the publisher's data, in the edition that the papers use.
-        peak: The pixel value of full brightness. By default 255 for uint8; for uint16, the
+        peak: The maximum pixel value. By default 255 for uint8; for uint16, the
             largest value of the smallest bit depth that holds the images, such as 4095.
         files: (count,). Where each image came from, for reports; None if not from a file.
         instances: Of the masks' shape, for detection: each object's own number, and 0 elsewhere.
         comparable: Whether errors on it compare with published ones: it is `official`, or a known
             copy of all of that.
-        reading: How masks or points were read, for a model to remember: any `ignore`, `radius`
-            and `palette`.
+        reading: How the files were read, for a model to remember: any `ignore`, `radius`,
+            `palette` and `value_range`.
         legend: How the classes look in mask files, to match them with a model's by colour.
 
     Example:
@@ -124,9 +125,9 @@ class Dataset:
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """(height, width, maps)."""
-        _, height, width, maps = self.images.shape
-        return height, width, maps
+        """(height, width, channels)."""
+        _, height, width, channels = self.images.shape
+        return height, width, channels
 
     @property
     def in_memory(self) -> bool:
@@ -208,7 +209,8 @@ class Dataset:
         """Returns the same examples with labels that index `names`, such as a model's classes."""
         if tuple(names) == self.classes:
             return self
-        position = {name: index for index, name in enumerate(names)}
+        position = {class_name(name): index for index, name in enumerate(names)}
+        position |= {name: index for index, name in enumerate(names)}
         present = [self.classes[label] for label in np.unique(self.labels) if label >= 0]
         if unknown := [name for name in present if name not in position]:
             raise ValueError(
@@ -236,11 +238,6 @@ class Splits(NamedTuple):
     train: Dataset
     validation: Dataset | None = None
     test: Dataset | None = None
-
-
-def peak_for(brightest: int) -> int:
-    """Returns the top of the smallest bit depth, over 8, that holds a 16-bit value."""
-    return (1 << max(9, brightest.bit_length())) - 1
 
 
 def _as_index(indices: ArrayLike | slice) -> np.ndarray | slice:

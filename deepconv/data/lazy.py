@@ -18,7 +18,7 @@ class LazyImages(Protocol):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """(count, height, width, maps)."""
+        """(count, height, width, channels)."""
 
     @property
     def dtype(self) -> np.dtype:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 MAX_CLASSES = 100_000
 MAX_FILE_PIXELS = 170_000_000  # Pillow refuses a little more than this by itself.
 MAX_FILE_BYTES = 1 << 30
-MAX_INPUT_SIDE = 4096
-MAX_MAPS = 256
+MAX_INPUT_SIZE = 4096
+MAX_CHANNELS = 256
 MAX_NPZ_BYTES = 16 << 30
 
 # Images that would take more bytes than this are read, or gathered, as they are needed.
@@ -30,8 +30,8 @@ def check_file_bytes(size: int) -> None:
 
 def check_file_size(width: int, height: int, planes: int = 1) -> None:
     """Refuses an image file by the size that its header gives."""
-    if planes > MAX_MAPS:
-        raise ValueError(f"it has {planes:,} planes, and the limit is {MAX_MAPS}; split it up")
+    if planes > MAX_CHANNELS:
+        raise ValueError(f"it has {planes:,} planes, and the limit is {MAX_CHANNELS}; split it up")
     if (pixels := width * height * planes) > MAX_FILE_PIXELS:
         raise too_many_pixels(f"{pixels:,}")
 
@@ -42,9 +42,10 @@ def too_many_pixels(count: str) -> ValueError:
 
 
 def check_input_shape(shape: Sequence[int]) -> None:
-    """Refuses a (height, width, maps) that images cannot be brought to."""
-    if len(shape) != 3 or min(shape) < 1 or max(shape[:2]) > MAX_INPUT_SIDE or shape[2] > MAX_MAPS:
+    """Refuses a (height, width, channels) that images cannot be brought to."""
+    most = (MAX_INPUT_SIZE, MAX_INPUT_SIZE, MAX_CHANNELS)
+    if len(shape) != 3 or not all(1 <= size <= top for size, top in zip(shape, most, strict=True)):
         raise ValueError(
-            f"The image shape {tuple(shape)} must be (height, width, maps), with sides from 1 to "
-            f"{MAX_INPUT_SIDE:,} and 1 to {MAX_MAPS} maps."
+            f"The image shape {tuple(shape)} must be (height, width, channels), with sides from 1 "
+            f"to {MAX_INPUT_SIZE:,} and 1 to {MAX_CHANNELS} channels."
         )

@@ -2,20 +2,23 @@
 
 import difflib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from deepconv.data import limits
-from deepconv.data.annotations import reader
 from deepconv.data.annotations.palettes import Known
+from deepconv.data.annotations.reader import Reader
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.io import archives
-from deepconv.data.io.files import PathLike, has_image_suffix
+from deepconv.data.io.depth import Wishes
+from deepconv.data.io.files import PathLike, has_image_suffix, walk
+from deepconv.data.names import NO_GROUP, listed
 from deepconv.data.sets import catalogue
 from deepconv.data.sources import arrays, folders, tables, tfds
-from deepconv.data.sources.listing import Listing, Wishes, read_listings
+from deepconv.data.sources.listing import Listing, read_listings
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -27,6 +30,7 @@ def load_splits(
     size: int | Sequence[int] | None = None,
     maps: int | None = None,
     peak: int | None = None,
+    value_range: Sequence[float] | None = None,
 ) -> Splits:
     """Reads the training, validation and test sets of a source.
 
@@ -34,10 +38,12 @@ def load_splits(
         source: A name in `CATALOGUE`, "tfds:NAME", a folder with a folder per class, a CSV file
             of paths and labels, or an `.npz` file. Write "./mnist" for a folder of that name.
         data_dir: Where published sets are kept: by default `$DEEPCONV_DATA`, else the user's cache.
-        size: The side, or (height, width), to scale images to. By default arrays keep theirs, and
+        size: The size, or (height, width), to scale images to. By default arrays keep theirs, and
             image files get their median size, up to the area of 128x128.
         maps: 1 for grey or 3 for colour. By default, what the images have.
-        peak: The value of full brightness; over 255 for 16 bits. By default, from the training set.
+        peak: The maximum pixel value; over 255 for 16 bits. By default, from the training set.
+        value_range: The values of floating-point files that become 0 and `peak`. By default, from
+            the training set; the result has it in `reading`.
 
     Raises:
         ValueError: Naming every file that cannot be read, or what else is wrong with the data.
@@ -47,15 +53,8 @@ def load_splits(
         >>> load_splits("mnist_sample").test
         Dataset('MNIST (embedded sample)': 1,000 images of 28x28x1 uint8, 10 classes)
     """
-
-    def all_splits(present: Sequence[str]) -> Sequence[str]:
-        if "train" not in present:
-            raise ValueError(
-                f"{source} has only {' and '.join(present)} images. Add training ones."
-            )
-        return present
-
-    return Splits(**_read(source, data_dir, Wishes(_as_size(size), maps, peak), all_splits))
+    wishes = Wishes(_as_size(size), maps, peak, value_range)
+    return for_training(source, _read(source, data_dir, wishes, lambda present: present))
 
 
 def load(
@@ -80,18 +79,24 @@ def load(
 
 
 def load_test(
-    source: PathLike, shape: Sequence[int], *, peak: int = 255, data_dir: PathLike | None = None
+    source: PathLike,
+    shape: Sequence[int],
+    *,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
+    data_dir: PathLike | None = None,
 ) -> Dataset:
     """Reads what to evaluate a model on: the test set, else the validation set, else everything.
 
     Args:
         source: As for `load_splits`. Image files of the other splits are not opened.
-        shape: The model's (height, width, maps).
-        peak: The model's `Dataset.peak`.
+        shape: The model's (height, width, channels).
+        peak: The model's `peak`.
+        value_range: `model.reading.get("value_range")`, for floating-point files.
         data_dir: As for `load_splits`.
     """
     limits.check_input_shape(shape)
-    wishes = Wishes((shape[0], shape[1]), shape[2], peak)
+    wishes = Wishes((shape[0], shape[1]), shape[2], peak, value_range)
     (dataset,) = _read(source, data_dir, wishes, lambda present: present[-1:]).values()
     return dataset
 
@@ -118,8 +123,7 @@ def load_masks(
         like: A model, or its training data. Colours get the names that they have there, and
             `ignore` is one of those: by default the model's own, and nothing if it is "none".
     """
-    reading = reader.Reading(False, ignore, None, maps, peak, like)
-    return _read_annotated(source, data_dir, reading)
+    return _annotated_splits(source, data_dir, Reader(False, ignore, None, maps, peak, like))
 
 
 def load_objects(
@@ -131,6 +135,8 @@ def load_objects(
     maps: int | None = None,
     peak: int | None = None,
     like: Known | None = None,
+    background: str | None = None,
+    units: str | None = None,
 ) -> Splits:
     """Reads whole images with their objects, for `tasks.Detect`.
 
@@ -145,22 +151,60 @@ def load_objects(
         maps: Likewise.
         peak: Likewise.
         like: A model, or its training data, whose `ignore` and `radius` are the defaults.
+        background: "black" or "white", for masks that could be read either way.
+        units: "pixels", "percent" or "fraction", for points that could be any of those.
     """
-    reading = reader.Reading(True, ignore, radius, maps, peak, like)
-    return _read_annotated(source, data_dir, reading)
+    reader = Reader(True, ignore, radius, maps, peak, like, background, units)
+    return _annotated_splits(source, data_dir, reader)
 
 
-def _read_annotated(source: PathLike, data_dir: PathLike | None, reading: reader.Reading) -> Splits:
+def read_annotated(
+    source: PathLike, data_dir: PathLike | None, reader: Reader
+) -> dict[str, Dataset]:
+    """Reads whichever splits a source of masks or points has."""
     path = Path(source).expanduser()
     is_named = not os.fspath(source) or (isinstance(source, str) and catalogue.find(source))
     if not is_named and path.exists() and path.suffix.lower() != ".npz":
-        return reading.read(path)
-    splits = load_splits(source, data_dir=data_dir, maps=reading.maps, peak=reading.peak)
-    if splits.train.labels.ndim != 3:
-        raise ValueError(f"{splits.train} has a label for each image, and no masks.")
-    if reading.ignore is not None and reading.chosen("ignore") is not None:
+        parts = reader.read(path)
+        _refuse_shared_groups(source, {split: part.groups for split, part in parts.items()})
+        return parts
+    parts = _read(source, data_dir, reader.wishes, lambda present: present)
+    if (first := next(iter(parts.values()))).labels.ndim != 3:
+        raise ValueError(f"{first} has a label for each image, and no masks.")
+    if reader.ignore is not None and reader.chosen("ignore") is not None:
         raise ValueError(f"ignore is for mask files; in {source}, -1 marks what to leave out.")
-    return splits
+    return parts
+
+
+def for_training(source: PathLike, parts: dict[str, Dataset]) -> Splits:
+    """Refuses a source that has no training set."""
+    if "train" not in parts:
+        raise ValueError(f"{source} has only {' and '.join(parts)} images. Add training ones.")
+    return Splits(**parts)
+
+
+def _annotated_splits(source: PathLike, data_dir: PathLike | None, reader: Reader) -> Splits:
+    parts = read_annotated(source, data_dir, reader)
+    if "train" not in parts and (reader.like or len(parts) == 1):
+        # These are given for evaluation. They must not come back as both splits.
+        return Splits([*parts.values()][-1])
+    return for_training(source, parts)
+
+
+def _refuse_shared_groups(source: PathLike, groups: Mapping[str, Any]) -> None:
+    """`groups` has those of each split, or None."""
+    named = {
+        split: {name for name in np.unique(own).astype(str).tolist() if name[:1] != NO_GROUP}
+        for split, own in groups.items()
+        if own is not None
+    }
+    trained = named.pop("train", set())
+    for split, own in named.items():
+        if shared := sorted(own & trained):
+            raise ValueError(
+                f"{source} has the groups {listed(shared)} among both its train and its {split} "
+                f"images, which would flatter the {split} error. Keep each group in one split."
+            )
 
 
 def _read(
@@ -176,6 +220,7 @@ def _read(
         return {split: arrays.refitted(parts[split], wishes) for split in chosen}
 
     def from_files(listings: dict[str, Listing], name: str) -> dict[str, Dataset]:
+        _refuse_shared_groups(source, {split: one.groups for split, one in listings.items()})
         chosen = choose([split for split in Splits._fields if split in listings])
         return read_listings({split: listings[split] for split in chosen}, name, wishes)
 
@@ -204,7 +249,9 @@ def _read(
     if path.is_dir():
         return from_files(folders.list_folder(path), path.resolve().name)
     if path.suffix.lower() == ".npz":
-        return from_arrays(arrays.read_npz(path))
+        parts = arrays.read_npz(path)
+        _refuse_shared_groups(source, {split: part.groups for split, part in parts.items()})
+        return from_arrays(parts)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return from_files(tables.list_table(path), path.name)
     raise ValueError(
@@ -214,13 +261,11 @@ def _read(
 
 
 def _is_own_folder(path: Path, data_folder: Path) -> bool:
-    """Whether a catalogue name is also a folder of the user's pictures."""
+    """Whether a catalogue name is also a folder of the user's images."""
     if not path.is_dir() or path.resolve().is_relative_to(data_folder.resolve()):
         return False
-    with_pictures = [
-        folder for folder in path.glob("*/") if any(map(has_image_suffix, archives.walk(folder)))
-    ]
-    return len(with_pictures) > 1
+    with_images = [folder for folder in path.glob("*/") if any(map(has_image_suffix, walk(folder)))]
+    return len(with_images) > 1
 
 
 def _as_size(size: int | Sequence[int] | None) -> tuple[int, int] | None:

@@ -4,20 +4,22 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import limits
+from deepconv.data.annotations import smoothing
 from deepconv.data.annotations.objects import regions
 from deepconv.data.dataset import Legend
+from deepconv.data.io.decoding import decode
 from deepconv.data.names import listed
 
 MAX_CLASSES = 200
 """More values than this are taken for blurred edges or numbered objects."""
 # A pixel's code is its grey value, or its red, green and blue bytes above this bit, or:
 _COLOUR, _TRANSPARENT = 1 << 30, -1
-_LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
+BACKGROUNDS = ("black", "white")
+_WHITES = (255, 65535)
+_INVERTING_PALETTE = np.arange(255, -1, -1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,15 +29,12 @@ class Mask:
     Attributes:
         values: (height, width): codes, or indices into `palette`.
         palette: The code of each index, for a file that has a palette.
+        orientation: The EXIF orientation by which it was turned upright.
     """
 
     values: np.ndarray
     palette: np.ndarray | None = None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """(height, width)."""
-        return self.values.shape
+    orientation: int = 1
 
     @functools.cached_property
     def distinct(self) -> "Mask":
@@ -43,34 +42,32 @@ class Mask:
         return Mask(np.unique(self.values), self.palette)
 
 
-def read_mask(path: Path) -> Mask:
+def read_mask(content: bytes) -> Mask:
     """Decodes a mask, upright."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    values, has_alpha, orientation, palette = decode(content, mask=True)
+    if palette is not None:
+        # ImageJ's inverting look-up table changes how values are shown, and not what they are.
+        is_inverting = (_codes(palette) == _INVERTING_PALETTE).all()
+        return Mask(values[..., 0], None if is_inverting else _codes(palette), orientation)
+    if not 0 <= values.min() <= values.max() < _COLOUR or (values % 1).any():
+        raise ValueError("its values are not whole numbers from 0 up")
+    colours = values[..., : values.shape[2] - has_alpha].astype(np.int32)
+    if colours.shape[2] not in (1, 3):
+        raise ValueError(f"it has {colours.shape[2]} planes; save one value or colour a pixel")
+    if values.shape[2] > 1 and not (colours % 257).any():
+        colours //= 257
+    if colours.shape[2] == 3 and colours.max() > 255 and np.ptp(colours, axis=2).any():
+        raise ValueError("its colours have 16 bits; save it with 8, or with one value a pixel")
+    codes = colours[..., 0] if colours.shape[2] == 1 else _codes(colours)
+    codes = np.where(values[..., -1] == 0, _TRANSPARENT, codes) if has_alpha else codes
+    return Mask(codes, None, orientation)
 
-    limits.check_file_bytes(path.stat().st_size)
-    try:
-        opened = Image.open(path, formats=_LOSSLESS_FORMATS)
-    except UnidentifiedImageError:
-        raise ValueError("not a PNG or TIFF; JPEG would blur a mask's values") from None
-    except Image.DecompressionBombError:  # Pillow's own limit, which speaks of an attack.
-        raise limits.too_many_pixels("too many") from None
-    with opened:
-        limits.check_file_size(*opened.size)
-        if getattr(opened, "n_frames", 1) > 1:
-            raise ValueError("it has several pages; save each as a file of its own")
-        image = ImageOps.exif_transpose(opened)
-    if image.mode == "P":
-        colours = np.zeros((256, 3), np.int32)
-        given = np.reshape(image.getpalette() or [], (-1, 3))
-        colours[: len(given)] = given
-        return Mask(np.asarray(image), _codes(colours))
-    if image.mode.startswith(("I", "F", "L")) and image.mode != "LA":
-        values = np.asarray(image)
-        if values.min() < 0 or values.max() >= _COLOUR or (values % 1).any():
-            raise ValueError("its values are not whole numbers from 0 up")
-        return Mask(values.astype(np.int32))
-    pixels = np.asarray(image.convert("RGBA")).astype(np.int32)
-    return Mask(np.where(pixels[..., 3] == 0, _TRANSPARENT, _codes(pixels)))
+
+def without_blends(masks: list[Mask]) -> list[Mask]:
+    """`masks` with sharp edges, where resizing or JPEG has blended two values."""
+    codes = [_colours(mask) for mask in masks]
+    sharp = smoothing.sharpened(codes, _rgb)
+    return masks if sharp is codes else [Mask(values) for values in sharp]
 
 
 def as_classes(
@@ -100,26 +97,32 @@ def as_classes(
     return [table[np.searchsorted(codes, values)] for values in coded], classes
 
 
-def as_objects(masks: Sequence[Mask], ignore: int | str | None) -> list[np.ndarray]:
+def as_objects(
+    masks: Sequence[Mask], ignore: int | str | None, background: str | None
+) -> list[np.ndarray]:
     """Numbers the objects of each mask from 1, with 0 for the background and -1 for `ignore`.
 
     An object is a value; but where values stand for many separate areas, as in a black and white
-    mask, it is a connected area.
+    mask, it is a connected area. Unless `background` is given, it follows from the masks' edges.
     """
     by_value, kinds, skipped = [], set(), []
     palette = _shared_palette(masks)
     black_moved = palette.get(0) != 0 and 0 in palette.values()
     coded, ignored = _coded(masks, ignore, {} if black_moved else palette)
+    colours = [_colours(mask) for mask in masks]
+    is_white = background == "white" if background else _is_on_white(colours, coded, ignored)
+    if is_white:
+        coded, ignored = _coded(masks, ignore, {})
     for values in coded:
         codes = np.unique(values)
-        background = _TRANSPARENT if codes[0] == _TRANSPARENT else 0
+        blank = _TRANSPARENT if codes[0] == _TRANSPARENT else _white(codes) if is_white else 0
         names = np.array([_name(code) for code in codes.tolist()])
         is_ignored = np.isin(names, ignored)
-        is_object = (codes != background) & ~is_ignored
-        if background not in codes and is_object.any():
+        is_object = (codes != blank) & ~is_ignored
+        if blank not in codes and is_object.any():
             raise ValueError(
-                f"A mask holds {listed(names.tolist(), 4)} and no background. Make that 0, black "
-                "or transparent."
+                f"A mask holds {listed(names.tolist(), 4)} and no background. Make that 0, black, "
+                "white or transparent, alike in all masks."
             )
         kinds.update(codes[is_object].tolist())
         places = np.searchsorted(codes, values)
@@ -150,8 +153,7 @@ def painted(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     table = np.array(codes)
     if table.min() >= 0 and table.max() < 1 << 16:
         return table.astype(np.min_scalar_type(table.max()))[labels]
-    rgb = np.where(table[:, None] >= _COLOUR, table[:, None] >> [16, 8, 0], table[:, None])
-    rgba = np.column_stack([rgb & 255, np.where(table == _TRANSPARENT, 0, 255)])
+    rgba = np.column_stack([_rgb(table) & 255, np.where(table == _TRANSPARENT, 0, 255)])
     return rgba.astype(np.uint8)[labels]
 
 
@@ -168,6 +170,34 @@ def ignored_name(ignore: int | str | None) -> str:
 def spelled_out(colour: str) -> str:
     """A colour's name in the form that no index has: "255" is "#ffffff"."""
     return f"#{int(colour) * 0x010101:06x}" if colour.isdigit() else colour
+
+
+def _is_on_white(colours: list[np.ndarray], coded: list[np.ndarray], ignored: list[str]) -> bool:
+    """Whether objects are drawn on white: it runs round the edges, and has islands in it."""
+    verdicts = set()
+    for mask, values in zip(colours, coded, strict=True):
+        white = mask == _white(mask)
+        if not white.any() or mask.min() == _TRANSPARENT or _name(values[white][0]) in ignored:
+            continue
+        edge = np.concatenate([white[0], white[-1], white[:, 0], white[:, -1]]).mean()
+        if white.all():
+            verdicts.add("blank")
+        elif edge < 0.5 or regions(1 * white).max() > regions(1 * ~white).max():
+            verdicts.add("black")
+        else:
+            verdicts.add("white" if edge >= 0.75 else "unclear")
+    if verdicts >= set(BACKGROUNDS) or verdicts - {"blank"} == {"unclear"}:
+        raise ValueError(
+            "The masks could show white objects on black, or dark ones on white. Save them all "
+            "alike, and say which with --background=black or --background=white."
+        )
+    return "white" in verdicts or (
+        verdicts == {"blank"} and all(mask.min() in _WHITES for mask in colours)
+    )
+
+
+def _white(codes: np.ndarray) -> int:
+    return _WHITES[bool((codes == _WHITES[1]).any())]
 
 
 def _shared_palette(masks: Sequence[Mask]) -> dict[int, int]:
@@ -217,6 +247,10 @@ def _colours(mask: Mask) -> np.ndarray:
 def _codes(colours: np.ndarray) -> np.ndarray:
     red, green, blue = (colours[..., plane] for plane in range(3))
     return np.where((red == green) & (red == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+
+
+def _rgb(codes: np.ndarray) -> np.ndarray:
+    return np.where(codes[:, None] >= _COLOUR, codes[:, None] >> [16, 8, 0] & 255, codes[:, None])
 
 
 def _name(code: int) -> str:

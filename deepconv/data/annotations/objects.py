@@ -1,6 +1,6 @@
 """Objects as numbered areas of an image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -35,6 +35,22 @@ def discs(shape: tuple[int, ...], points: np.ndarray, radius: float) -> np.ndarr
     numbers[tuple(points.T)] = np.arange(1, len(points) + 1)
     distance, nearest = ndimage.distance_transform_edt(numbers == 0, return_indices=True)
     return np.where(distance <= radius, numbers[tuple(nearest)], 0)
+
+
+def are_dots(numbered: Sequence[np.ndarray], radius: float | None) -> bool:
+    """Whether most objects are single pixels, or far smaller than the disc of a given radius."""
+    areas = np.concatenate([np.bincount(numbers[numbers > 0]) for numbers in numbered])
+    largest = max(1, np.pi * (radius or 0) ** 2 / 4)
+    return bool(areas.any() and np.median(areas[areas > 0]) <= largest)
+
+
+def grown(numbers: np.ndarray, radius: float) -> np.ndarray:
+    """Puts a disc round the middle of each numbered object. Pixels of -1 stay so."""
+    from scipy import ndimage
+
+    middles = ndimage.center_of_mass(numbers > 0, numbers, np.unique(numbers[numbers > 0]))
+    points = np.rint(middles).astype(int).reshape(-1, 2)
+    return np.where(numbers < 0, -1, discs(numbers.shape, points, radius))
 
 
 def objects_of(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,48 +1,113 @@
-"""A CSV file of points: the image, x and y of each object, and perhaps its class."""
+"""A CSV file of points or boxes: the image and the place of each object, and perhaps its class."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from deepconv.data.names import class_name, listed, split_named
+import numpy as np
+
+from deepconv.data.names import check_spellings, class_name, listed, split_named
 from deepconv.data.sources import tables
 
+BACKGROUND = "background"
 OBJECT = "object"
 """The class of objects for which none is given."""
+UNITS = {"pixels": None, "percent": 100, "fraction": 1}
+"""The value of x and y at an image's far edge."""
 _HEADINGS = {
     **{name: tables.HEADINGS[name] for name in ("path", "label", "split", "group")},
-    "x": ("x", "column", "col", "centerx", "centrex", "cx"),
-    "y": ("y", "row", "centery", "centrey", "cy"),
+    "x": ("x", "column", "col"),
+    "y": ("y", "row"),
+    "middle_x": ("centerx", "centrex", "xcenter", "xcentre", "cx"),
+    "middle_y": ("centery", "centrey", "ycenter", "ycentre", "cy"),
+    "left": ("xmin", "x1", "left", "bboxx", "bx"),
+    "top": ("ymin", "y1", "top", "bboxy", "by"),
+    "right": ("xmax", "x2", "right"),
+    "bottom": ("ymax", "y2", "bottom"),
+    "width": ("width", "w", "bboxwidth"),
+    "height": ("height", "h", "bboxheight"),
 }
+# The columns that can say where an object is, in order of preference. Beside a box's corner, as in
+# ImageJ's results, x and y are its middle.
+_PLACES = (
+    ("middle_y", "middle_x"),
+    ("y", "x", "top", "left"),
+    ("top", "left", "bottom", "right"),
+    ("top", "left", "height", "width"),
+    ("y", "x", "height", "width"),
+    ("y", "x"),
+)
+# Points keep away from the edges, so only images well over 100 pixels are evidence of percentages.
+_LARGEST_FILLED_BY_100 = 125
+_CHANCE_OF_PIXELS = 0.01
 
 
 class Point(NamedTuple):
-    """A line of the table. One that names only an image says that it has no object."""
+    """A line of the table. One that names only an image says that it has no object.
+
+    Attributes:
+        position: (row, column) of the object, or of its box's top left corner.
+        box: The (height, width) of its box, or zeros.
+    """
 
     line: int
     path: str
-    position: tuple[float, float] | None
-    label: str
     split: str | None
     group: str
+    label: str = ""
+    position: tuple[float, float] | None = None
+    box: tuple[float, float] = (0, 0)
 
 
 def read_points(table: Path) -> list[Point]:
-    """Reads the lines under the headings. A position is (row, column)."""
+    """Reads the lines under the headings."""
     if not (layout := _layout(table)):
         raise ValueError(
             f"{table} does not say which columns hold the points. Head them 'path', 'x', 'y' and, "
             "for several classes, 'label'."
         )
-    points = [_point(table, *line, layout) for line in layout.lines]
+    place = next(names for names in _PLACES if layout.columns.keys() >= set(names))
+    points = [_point(table, line, cell, place) for line, cell in layout.rows(table)]
     if not points:
         raise ValueError(f"{table} lists no points. Add a line of path, x and y for each.")
-    values = [value for point in points for value in point.position or ()]
-    if any(value % 1 for value in values) and max(values) <= 1:
-        raise ValueError(
-            f"{table} has no x or y over 1. Give them in pixels, not as shares of the image's size."
-        )
+    labels = {point.label: f"line {point.line}" for point in reversed(points) if point.position}
+    check_spellings(table, labels)
+    if BACKGROUND in map(str.casefold, labels):
+        raise ValueError(f"{table} has the label {BACKGROUND!r}, which is wherever no point is.")
     return points
+
+
+def in_pixels(
+    table: Path, marks: Sequence[list[Point]], sizes: Sequence[Sequence[int]], units: str | None
+) -> list[np.ndarray]:
+    """The (row, column) of the objects in each image, whose (height, width) is in `sizes`."""
+    counts = [len(own) for own in marks]
+    points = [point for own in marks for point in own]
+    size = np.repeat(sizes, counts, axis=0)
+    corners = np.array([point.position for point in points], float).reshape(-1, 2)
+    boxes = np.array([point.box for point in points], float).reshape(-1, 2)
+    if (boxes == size).all():  # The columns tell the image's size.
+        boxes[:] = 0
+    if points and units is None:
+        _refuse_relative(table, corners + boxes / 2, size)
+    if far_edge := UNITS[units or "pixels"]:
+        corners, boxes = corners * size / far_edge, boxes * size / far_edge
+    # Programs differ by half a pixel in where they put the edge.
+    places = corners + boxes / 2
+    overhangs = (boxes > 0) & (corners + boxes > size + 1)
+    if overhangs.any() and (abs(corners - size / 2) <= (size - boxes) / 2 + 1).all():
+        raise ValueError(
+            f"{table}, line {points[int(overhangs.any(1).argmax())].line}: the box fits its image"
+            " only if x and y are its middle. Head them 'center_x' and 'center_y' if they are."
+        )
+    if (outside := ((places < -0.5) | (places > size)).any(1)).any():
+        height, width = size[outside.argmax()]
+        raise ValueError(
+            f"{table}, line {points[int(outside.argmax())].line}: the point lies outside its "
+            f"{width}x{height} image. x counts pixels from the left, and y from the top."
+        )
+    return np.split(np.clip(np.rint(places), 0, size - 1).astype(int), np.cumsum(counts)[:-1])
 
 
 def table_of(source: Path) -> Path | None:
@@ -64,26 +129,46 @@ def holds_points(table: Path) -> bool:
 
 
 def _layout(table: Path) -> tables.Layout | None:
-    return tables.with_headings(tables.read_lines(table), _HEADINGS, {"path", "x", "y"})
+    required = [{"path", *names} for names in _PLACES]
+    return tables.with_headings(tables.read_lines(table), _HEADINGS, required)
 
 
-def _point(table: Path, line: int, cells: list[str], layout: tables.Layout) -> Point:
-    cell = layout.named(cells)
+def _point(table: Path, line: int, cell: dict[str, str], place: tuple[str, ...]) -> Point:
     split = split_named(cell.get("split", ""))
     if "split" in cell and not split:
         raise ValueError(
             f"{table}, line {line}: {cell['split']!r} is no split. Write train, validation or test."
         )
-    if cell["path"] and not (cell["x"] or cell["y"]):
-        return Point(line, cell["path"], None, "", split, cell.get("group", ""))
+    point = Point(line, cell["path"], split, cell.get("group", ""))
+    if cell["path"] and not any(cell[name] for name in place[:2]):
+        return point
     try:
-        row, column = (float(cell[axis].replace(",", ".")) for axis in "yx")
+        at = {name: float(cell[name].replace(",", ".")) for name in place}
     except ValueError:
-        row = column = math.nan
+        at = dict.fromkeys(place, math.nan)
     label = class_name(cell.get("label", OBJECT))
-    if any(cells[layout.width :]) or not (cell["path"] and label and math.isfinite(row + column)):
+    if not (cell["path"] and label and math.isfinite(sum(at.values()))):
         raise ValueError(
-            f"{table}, line {line}: {listed(cells)} does not match the headings. Give an image, "
-            "x and y in pixels, and a label if there is a column for it."
+            f"{table}, line {line}: {listed(list(cell.values()))} does not match the headings. "
+            "Give an image, x and y in pixels, and a label if there is a column for it."
         )
-    return Point(line, cell["path"], (row, column), label, split, cell.get("group", ""))
+    row, column = at[place[0]], at[place[1]]
+    box = at.get("height", 0), at.get("width", 0)
+    if "bottom" in at:
+        box = at["bottom"] - row, at["right"] - column
+    return point._replace(label=label, position=(row, column), box=box)
+
+
+def _refuse_relative(table: Path, places: np.ndarray, size: np.ndarray) -> None:
+    """Refuses points that crowd into the corner where fractions or percentages would lie."""
+    chance = np.minimum(1, _LARGEST_FILLED_BY_100 / size).prod()
+    if places.max() <= 1 and (places % 1).any():
+        units = "fraction"
+    elif places.max() <= 100 and chance < _CHANCE_OF_PIXELS:
+        units = "percent"
+    else:
+        return
+    raise ValueError(
+        f"{table} has no x or y over {UNITS[units]}, so it is ambiguous whether they are in pixels"
+        f" or shares of the image's size. Say which with --units=pixels or --units={units}."
+    )

@@ -2,24 +2,23 @@
 
 import dataclasses
 import math
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepconv.data import limits, parallel
 from deepconv.data.annotations import masks, objects, pairs, palettes, points
-from deepconv.data.dataset import Dataset, Legend, Splits, peak_for
+from deepconv.data.dataset import Dataset, Legend, Splits
 from deepconv.data.io import files
-from deepconv.data.io.decoding import decode
-from deepconv.data.io.files import PathLike
-from deepconv.data.io.resize import with_depth
-from deepconv.data.names import in_natural_order, listed
+from deepconv.data.io.decoding import Raster, decode
+from deepconv.data.io.depth import Depth, Wishes, reading_of, traits_of
+from deepconv.data.names import in_natural_order
 from deepconv.data.sources import tables
 
-T = TypeVar("T")
-BACKGROUND = "background"
+T = TypeVar("T", Raster, masks.Mask)
 RADIUS = 6.0
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
@@ -28,7 +27,7 @@ MAX_PIXELS = 400_000_000
 class _Example(NamedTuple):
     split: str
     path: Path
-    picture: np.ndarray
+    image: np.ndarray
     labels: np.ndarray
     instances: np.ndarray | None = None
     group: str = ""
@@ -43,22 +42,33 @@ class _Found(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class Reader:
     """How to read annotated files. `load_masks` and `load_objects` describe the fields."""
 
     detect: bool
     ignore: int | str | None = None
     radius: float | None = None
-    maps: int | None = None
+    channels: int | None = None
     peak: int | None = None
     like: palettes.Known | None = None
+    background: str | None = None
+    units: str | None = None
+    value_range: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         if self.radius is not None and not 1 <= self.radius < math.inf:
             raise ValueError(f"radius={self.radius} must be a number of pixels, at least 1.")
+        for name, choices in ("background", masks.BACKGROUNDS), ("units", points.UNITS):
+            if getattr(self, name) not in (None, *choices):
+                raise ValueError(f"{name}={getattr(self, name)!r} must be {' or '.join(choices)}.")
 
-    def read(self, path: Path) -> Splits:
-        """Reads a folder of masks or, for detection, a table of points or its folder."""
+    @property
+    def wishes(self) -> Wishes:
+        """What is fixed of the images' depth."""
+        return Wishes(None, self.channels, self.peak, self.chosen("value_range"))
+
+    def read(self, path: Path) -> dict[str, Dataset]:
+        """Reads the splits in a folder of masks or, for detection, in a table of points."""
         table = points.table_of(path) if self.detect else None
         if table and (path.is_file() or not pairs.has_masks(path)):
             found = self._from_points(table)
@@ -70,117 +80,96 @@ class Reading:
             )
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
-        deep = [int(one.picture.max()) for one in training if one.picture.itemsize > 1]
-        peak = self.peak or (peak_for(max(deep)) if deep else 255)
-        maps = self.maps or max(example.picture.shape[2] for example in training)
+        traits = Counter(traits_of(example.image) for example in training)
+        depth = self.wishes.depth(traits)
+        depth.warn_if_dim(traits)
         parts = {
-            split: _stacked(found._replace(examples=own), path.resolve().name, maps, peak)
+            split: _stacked(found._replace(examples=own), path.resolve().name, depth)
             for split in Splits._fields
             if (own := [example for example in examples if example.split == split])
         }
         if self.like and (names := found.names):
-            parts = {
-                s: palettes.renamed(part, names, self.like.classes) for s, part in parts.items()
-            }
-        # Test images alone are given for evaluation. They must not come back as both splits.
-        return Splits(**parts) if "train" in parts else Splits([*parts.values()][-1])
+            return {s: palettes.renamed(one, names, self.like.classes) for s, one in parts.items()}
+        return parts
 
     def chosen(self, setting: str) -> Any:
-        """The `ignore` or `radius` that was given, else that of `like`; None if there is none."""
+        """The setting that was given, else that of `like`; None if there is none."""
         value = getattr(self, setting)
         if value is None and self.like:
             value = self.like.reading.get(setting)
         return None if str(value).lower() == "none" else value
 
     def _from_masks(self, root: Path) -> _Found:
-        listing = [(s, *pair) for s, own in pairs.pair_files(root).items() for pair in own]
-        pictures = _read_all(_decode, [image for _, image, _ in listing])
-        drawn = _read_all(masks.read_mask, [mask for *_, mask in listing])
-        files.refuse_unreadable(
-            [
-                f"{path}: it is {_size(mask.values)}, but its image is {_size(picture)}"
-                for (*_, path), picture, mask in zip(listing, pictures, drawn, strict=True)
-                if picture.shape[:2] != mask.values.shape
-            ]
-        )
+        splits, image_paths, mask_paths = zip(*pairs.pair_files(root, self.detect), strict=True)
+        images = _read_all(_read_image, image_paths)
+        drawn = _read_all(masks.read_mask, mask_paths)
+        misfits = zip(mask_paths, map(_misfit, drawn, images), strict=True)
+        files.refuse_unreadable([f"{path}: {misfit}" for path, misfit in misfits if misfit])
+        drawn = masks.without_blends(drawn)
         ignore = None if self.chosen("ignore") is None else str(self.chosen("ignore")).strip()
         palette = dict(self.like.reading.get("palette", {})) if self.like else {}
-        classes: tuple[str, ...] = (BACKGROUND, points.OBJECT)
+        classes: tuple[str, ...] = (points.BACKGROUND, points.OBJECT)
         targets: list[tuple[np.ndarray, np.ndarray | None]]
-        legend = names = own = None
+        legend = names = own = radius = None
         if self.detect:
             if ignore:
                 own, palette = palettes.ignored_object(ignore, masks.legend(drawn), palette)
-            targets = [(np.sign(n), n.clip(0)) for n in masks.as_objects(drawn, own)]
+            numbers, radius = self._grown(masks.as_objects(drawn, own, self.background))
+            targets = [(np.sign(one), one.clip(0)) for one in numbers]
         else:
             legend = masks.legend(drawn)
             match = palettes.match(legend, self.like.classes if self.like else (), palette, ignore)
             labels, classes = masks.as_classes(drawn, palettes.ignored_class(ignore, match))
             targets, (names, palette) = [(one, None) for one in labels], match
-        rows = zip(listing, pictures, targets, strict=True)
-        examples = [_Example(s, path, picture, *t) for (s, path, _), picture, t in rows]
-        reading = {name: its for name, its in [("ignore", ignore), ("palette", palette)] if its}
-        return _Found(examples, classes, reading, legend, names)
+        rows = zip(splits, image_paths, images, targets, strict=True)
+        examples = [_Example(split, path, image.values, *t) for split, path, image, t in rows]
+        settings = {"ignore": ignore, "palette": palette, "radius": radius and float(radius)}
+        return _Found(examples, classes, {k: v for k, v in settings.items() if v}, legend, names)
+
+    def _grown(self, numbers: list[np.ndarray]) -> tuple[list[np.ndarray], float | None]:
+        """Objects that are mere dots as the discs that points stand for, and the radius given."""
+        radius = self.chosen("radius")
+        if objects.are_dots(numbers, radius):
+            return [objects.grown(one, radius or RADIUS) for one in numbers], radius
+        if self.radius:
+            warnings.warn("radius is not used: these masks outline whole objects", stacklevel=1)
+        return numbers, None
 
     def _from_points(self, table: Path) -> _Found:
         radius = self.chosen("radius")
         lines = points.read_points(table)
         base, by_image = _located(table, lines)
         names = in_natural_order(line.label for line in lines if line.position)
-        if len({name.casefold() for name in [BACKGROUND, *names]}) <= len(names):
-            raise ValueError(
-                f"{table} has the labels {listed(names)}. Spell each class one way, and leave out "
-                f"{BACKGROUND!r}, which is wherever there is no point."
-            )
-        examples, pictures = [], _read_all(_decode, list(by_image))
-        for (path, own), picture in zip(by_image.items(), pictures, strict=True):
-            marks = [line for line in own if line.position]
-            numbers = objects.discs(
-                picture.shape[:2], _places(table, marks, picture), radius or RADIUS
-            )
-            labels = np.array([0, *(1 + names.index(mark.label) for mark in marks)])[numbers]
-            by_folder = pairs.split_of(path, base) if path.is_relative_to(base) else "train"
+        images = [raster.values for raster in _read_all(_read_image, list(by_image))]
+        marks = [[line for line in own if line.position] for own in by_image.values()]
+        places = points.in_pixels(table, marks, [image.shape[:2] for image in images], self.units)
+        by_folder = pairs.splits_of(list(by_image), base)
+        examples = []
+        for index, (path, own) in enumerate(by_image.items()):
+            numbers = objects.discs(images[index].shape[:2], places[index], radius or RADIUS)
+            labels = np.array([0, *(1 + names.index(mark.label) for mark in marks[index])])[numbers]
             split, group = (_agreed(table, own, column) for column in ("split", "group"))
-            examples.append(_Example(split or by_folder, path, picture, labels, numbers, group))
-        return _Found(examples, (BACKGROUND, *names), {"radius": float(radius)} if radius else {})
+            split = split or by_folder[index]
+            examples.append(_Example(split, path, images[index], labels, numbers, group))
+        reading = {"radius": float(radius)} if radius else {}
+        return _Found(examples, (points.BACKGROUND, *names), reading)
 
 
-def read_picture(path: PathLike, *, maps: int | None = None, peak: int = 255) -> np.ndarray:
-    """Reads one image file at its own size, upright, for `Model.scan`.
-
-    Args:
-        path: The file.
-        maps: The model's number of maps; by default, the file's.
-        peak: The model's `peak`.
-    """
-
-    def read(path: Path) -> np.ndarray:
-        picture = _decode(path)
-        return with_depth(picture, maps or picture.shape[2], peak)
-
-    return _read_all(read, [Path(path)])[0]
+def _read_image(content: bytes) -> Raster:
+    raster = decode(content)
+    return Raster(raster.as_image(), orientation=raster.orientation)
 
 
-def _decode(path: Path) -> np.ndarray:
-    return decode(files.on_disk([path]).read(0), side=limits.MAX_FILE_PIXELS)
-
-
-def _read_all(read: Callable[[Path], T], paths: Sequence[Path]) -> list[T]:
-    def attempt(path: Path) -> T | str:
-        try:
-            return read(path)
-        except ImportError:
-            raise
-        except Exception as error:  # Decoders raise errors of many types for damaged files.
-            return f"{path}: {getattr(error, 'strerror', None) or error}"
-
+def _read_all(read: Callable[[bytes], T], paths: Sequence[Path]) -> list[T]:
+    problems: list[str] = []
     results, pixels = [], 0
-    for result in parallel.ordered_map(attempt, paths, chunk=1):
+    rows = range(len(paths))
+    for result in files.on_disk(paths).each(rows, lambda _, data: read(data), problems, chunk=1):
         results.append(result)
-        pixels += math.prod(getattr(result, "shape", (0,))[:2])
+        pixels += math.prod(result.values.shape[:2])
         _check_pixels(pixels)
-    files.refuse_unreadable([result for result in results if isinstance(result, str)])
-    return [result for result in results if not isinstance(result, str)]
+    files.refuse_unreadable(problems)
+    return results
 
 
 def _check_pixels(pixels: int) -> None:
@@ -189,6 +178,23 @@ def _check_pixels(pixels: int) -> None:
             f"The images take over {MAX_PIXELS:,} pixels, counted at the size of the largest. Use "
             "fewer or smaller ones, or cut the largest into parts."
         )
+
+
+def _misfit(mask: masks.Mask, image: Raster) -> str:
+    """Why a mask does not lie on its image in exactly one way; empty if it does."""
+    height, width = mask.values.shape
+    rows, columns = image.values.shape[:2]
+    turned = f" by its orientation tag {image.orientation}" * (image.orientation > 1)
+    if (height, width) != (rows, columns):
+        return f"it is {width}x{height}, but its image is {columns}x{rows}{turned}"
+    # Tags from 5 on swap rows and columns, which an oblong's size gives away.
+    is_settled = (mask.orientation > 4) != (image.orientation > 4) and height != width
+    if mask.orientation != image.orientation and not is_settled and np.ptp(mask.values):
+        return (
+            f"it has the orientation tag {mask.orientation} and its image {image.orientation}, so"
+            " it could lie on the stored or on the upright image; save both upright, with no tag"
+        )
+    return ""
 
 
 def _located(table: Path, lines: list[points.Point]) -> tuple[Path, dict[Path, list[points.Point]]]:
@@ -219,54 +225,34 @@ def _agreed(table: Path, own: Sequence[points.Point], column: str) -> str:
     return given
 
 
-def _places(table: Path, own: Sequence[points.Point], picture: np.ndarray) -> np.ndarray:
-    """The pixel of each point. Programs differ by half a pixel in where they put the edge."""
-    places = np.array([point.position for point in own], float).reshape(-1, 2)
-    size = np.array(picture.shape[:2])
-    if (outside := ((places < -0.5) | (places > size)).any(1)).any():
-        raise ValueError(
-            f"{table}, line {own[int(outside.argmax())].line}: the point lies outside its "
-            f"{_size(picture)} image. x counts pixels from the left, and y from the top."
-        )
-    return np.clip(np.rint(places), 0, size - 1).astype(int)
-
-
-def _size(array: np.ndarray) -> str:
-    return f"{array.shape[1]}x{array.shape[0]}"
-
-
-def _stacked(found: _Found, source: str, maps: int, peak: int) -> Dataset:
+def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     """Smaller images are mirrored out to the largest size, as scanning does, and ignored there."""
     examples = found.examples
     size = np.max([example.labels.shape for example in examples], axis=0).tolist()
     _check_pixels(len(examples) * math.prod(size))
-    images = np.empty((len(examples), *size, maps), np.uint8 if peak <= 255 else np.uint16)
+    images = np.empty((len(examples), *size, depth.channels), depth.dtype)
     labels = np.full(images.shape[:3], -1, np.int32)
     instances = None if examples[0].instances is None else np.zeros_like(labels)
     for index, example in enumerate(examples):
         height, width = example.labels.shape
         try:
-            picture = with_depth(example.picture, maps, peak)
+            image = depth.convert(depth.checked(example.image))
         except ValueError as error:
             raise ValueError(f"{example.path}: {error}.") from None
         edges = [(0, size[0] - height), (0, size[1] - width), (0, 0)]
-        images[index] = np.pad(picture, edges, "reflect")
+        images[index] = np.pad(image, edges, "reflect")
         labels[index, :height, :width] = example.labels
         if instances is not None and example.instances is not None:
             instances[index, :height, :width] = example.instances
-    paths = [str(example.path) for example in examples]
-    groups = None
-    if any(example.group for example in examples):  # an image with no group is one of its own
-        groups = [example.group or f"\n{index}" for index, example in enumerate(examples)]
     return Dataset(
         images,
         labels,
         found.classes,
-        groups,
+        tables.filled_groups([example.group for example in examples], range(len(examples))),
         source=source,
-        peak=peak,
-        files=paths,
+        peak=depth.peak,
+        files=[str(example.path) for example in examples],
         instances=instances,
-        reading=found.reading,
+        reading=found.reading | reading_of(depth),
         legend=found.legend,
     )

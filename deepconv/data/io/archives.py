@@ -5,7 +5,6 @@ import functools
 import gzip
 import io
 import itertools
-import operator
 import os
 import re
 import struct
@@ -17,6 +16,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TypeVar, cast
 
 import numpy as np
+
+from deepconv.data.io.files import is_hidden, walk
 
 T = TypeVar("T")
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -36,25 +37,6 @@ def data_folder(data_dir: str | os.PathLike[str] | None = None) -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("deepconv")
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder was left by an operating system or an editor."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-
-
-def walk(folder: str | os.PathLike[str], ancestors: tuple[str, ...] = ()) -> Iterator[str]:
-    """Yields the visible files under a folder in order of name, following links but no loops."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not is_hidden(entry.name)]
-    for entry in sorted(visible, key=operator.attrgetter("name")):
-        if entry.is_dir():
-            yield from walk(entry.path, (*ancestors, real))
-        else:
-            yield entry.path
 
 
 def _packages(folder: Path) -> list[_Members]:

@@ -1,4 +1,4 @@
-"""The bytes of an image file to upright pixels, with nothing dropped.
+"""The bytes of an image or mask file to upright pixels, with nothing dropped.
 
 Pillow would cut 16-bit colour to 8 bits and read one page of a stack, so PNG goes to libpng, which
 is also twice as fast on small files, and scientific TIFF to tifffile.
@@ -9,7 +9,7 @@ import io
 import logging
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,31 +18,57 @@ from deepconv.data import limits
 if TYPE_CHECKING:
     from PIL import Image
 
-# Naming the formats keeps Pillow from those that start another program, such as EPS.
-_PILLOW_FORMATS = ("JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+# Naming the formats keeps Pillow from those that start another program, such as EPS. TGA has no
+# signature, and so comes last.
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF", "TGA")
+_MASK_FORMATS = ("PNG", "BMP", "GIF", "PPM", "TIFF", "TGA")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION_TAG = 274
+_LARGEST_VALUE = 1e30  # Beyond it lie the markers that maps use for "no data".
 
 
-def decode(content: bytes, *, side: int) -> np.ndarray:
-    """Decodes an image file, whatever its name.
+class Raster(NamedTuple):
+    """What a file holds.
+
+    Attributes:
+        values: (height, width, channels), upright.
+        has_alpha: Whether the last channel is opacity.
+        orientation: The EXIF orientation by which the stored rows were turned.
+        palette: (256, 3), for a mask whose values are indices into it.
+    """
+
+    values: np.ndarray
+    has_alpha: bool = False
+    orientation: int = 1
+    palette: np.ndarray | None = None
+
+    def as_image(self) -> np.ndarray:
+        """uint8, uint16 or float32, (height, width, channels): grey, RGB, or a stack's planes."""
+        pixels = _as_pixel_type(self.values)
+        return _without_alpha(pixels) if self.has_alpha else pixels
+
+
+def decode(content: bytes, *, min_size: int = limits.MAX_FILE_PIXELS, mask: bool = False) -> Raster:
+    """Decodes a file, whatever its name.
 
     Args:
         content: The file.
-        side: How much detail is needed: a JPEG is decoded at a half, a quarter or an eighth of
-            its size if both sides keep this many pixels.
-
-    Returns:
-        uint8 or uint16, (height, width, maps): grey, RGB, or the planes of a stack.
+        min_size: How much detail is needed: a JPEG is decoded at a half, a quarter or an eighth of
+            its size if its height and width keep this many pixels.
+        mask: Whether the values are labels. Those are read as they are stored, and not as a
+            palette or a TIFF's photometric interpretation would show them.
     """
     if not content:
         raise ValueError("the file is empty")
     if content.startswith(_PNG_SIGNATURE):
-        return _decode_png(content)
-    if content.startswith(_TIFF_SIGNATURES) and (planes := _decode_planes(content)) is not None:
-        return planes
-    return _decode_picture(content, side)
+        width, height, bits = struct.unpack_from(">IIB", content, 16)
+        limits.check_file_size(width, height)
+        if bits > 8 or not mask:
+            return _decode_png(content)
+    if content.startswith(_TIFF_SIGNATURES) and (raster := _decode_tiff(content, mask)):
+        return raster
+    return _decode_with_pillow(content, min_size, mask)
 
 
 @functools.cache
@@ -54,41 +80,54 @@ def _libpng() -> Callable[[bytes], np.ndarray]:
     return imagecodecs.png_decode
 
 
-def _decode_png(content: bytes) -> np.ndarray:
-    limits.check_file_size(*struct.unpack_from(">II", content, 16))
-    pixels = _without_alpha(_libpng()(content))
+def _decode_png(content: bytes) -> Raster:
+    values, orientation = _libpng()(content), None
     if b"eXIf" in content or b"acTL" in content:  # The chunks for orientation and for animation.
-        from PIL import Image
-
-        with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
-            _refuse_animation(image)
-            return _upright(pixels, image.getexif().get(_ORIENTATION_TAG))
-    return pixels
+        orientation = _opened(content, FORMATS).getexif().get(_ORIENTATION_TAG)
+    return _upright(values, values.ndim == 3 and values.shape[2] != 3, orientation)
 
 
-def _decode_picture(content: bytes, side: int) -> np.ndarray:
+def _opened(content: bytes, formats: tuple[str, ...]) -> "Image.Image":
+    """A file whose header has been checked."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=_PILLOW_FORMATS)
+        image = Image.open(io.BytesIO(content), formats=formats)
     except UnidentifiedImageError:
+        if formats == _MASK_FORMATS:
+            raise ValueError("not a PNG or TIFF; JPEG would blur a mask's values") from None
         raise ValueError("not an image of a known format; save it as PNG, JPEG or TIFF") from None
     except Image.DecompressionBombError:  # Pillow's own limit, which speaks of an attack.
         raise limits.too_many_pixels("too many") from None
     limits.check_file_size(*image.size)
-    _refuse_animation(image)
-    image.draft(None, (side, side))
+    # The further frames of a camera's JPEG are previews and depth maps, and those of a TIFF that
+    # gets here are thumbnails.
+    if image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False):
+        raise ValueError("it is an animation; save each frame as a file of its own")
+    return image
+
+
+def _decode_with_pillow(content: bytes, min_size: int, mask: bool) -> Raster:
+    image = _opened(content, _MASK_FORMATS if mask else FORMATS)
+    # Pillow turns a TIFF as it loads it, and then forgets the tag.
+    turned = image.getexif().get(_ORIENTATION_TAG, 1) if image.format == "TIFF" else 1
+    image.draft(None, (min_size, min_size))
     image.load()
-    orientation = image.getexif().get(_ORIENTATION_TAG)
-    if not image.mode.startswith(("I", "F")):
+    orientation, palette = image.getexif().get(_ORIENTATION_TAG), None
+    if mask and image.mode == "P":
+        palette = np.zeros((256, 3), np.int32)
+        colours = np.reshape(image.getpalette() or [], (-1, 3))
+        palette[: len(colours)] = colours
+    elif not (image.mode.startswith(("I", "F")) or (mask and image.mode == "L")):
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         mode += "A" if image.has_transparency_data else ""
         image = image if image.mode == mode else image.convert(mode)
-    return _upright(_without_alpha(_unsigned(np.asarray(image))), orientation)
+    raster = _upright(np.asarray(image), image.mode.endswith("A"), orientation)
+    return raster._replace(palette=palette, orientation=max(turned, raster.orientation))
 
 
-def _decode_planes(content: bytes) -> np.ndarray | None:
-    """Returns every plane and page of a TIFF, or None if it is one ordinary 8-bit picture."""
+def _decode_tiff(content: bytes, mask: bool) -> Raster | None:
+    """Returns every plane and page, or None if the file is one ordinary 8-bit image."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
@@ -98,52 +137,64 @@ def _decode_planes(content: bytes) -> np.ndarray | None:
         page = stacks[0].keyframe
         height, width = page.imagelength, page.imagewidth
         planes = sum(stack.size for stack in stacks) // (height * width)
-        has_more_than_alpha = page.extrasamples and (
-            page.extrasamples
-            not in [(tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,)]
-            or page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
-        )
-        if planes == page.samplesperpixel and page.bitspersample <= 8 and not has_more_than_alpha:
+        if mask and planes > page.samplesperpixel:
+            raise ValueError("it has several pages; save each as a file of its own")
+        is_inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        # One-bit files are white on black or the reverse by their writer's habit, not their user's.
+        as_stored = mask and is_inverted and (page.bitspersample > 1 or _holds_array(page))
+        is_plain = page.bitspersample <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT
+        if is_plain and planes == page.samplesperpixel and not (as_stored or _has_bands(page)):
             return None
         if any((s.keyframe.imagelength, s.keyframe.imagewidth) != (height, width) for s in stacks):
             raise ValueError("its pages differ in size; save each as a file of its own")
-        limits.check_file_size(width, height, planes)
-        parts = [
-            np.moveaxis(stack.asarray(maxworkers=1), [stack.axes.index(a) for a in "YX"], [0, 1])
-            for stack in stacks
-        ]
-        pixels = _unsigned(np.concatenate([p.reshape(height, width, -1) for p in parts], axis=-1))
-        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
-            pixels = (1 << max(8, page.bitspersample)) - 1 - pixels
-        return _upright(pixels, page.tags.valueof(_ORIENTATION_TAG))
+        # tifffile writes a (height, width, 5) array as `height` pages that are 5 pixels wide.
+        channels_last = [s.axes for s in stacks] == ["QYX"] and width < min(planes, height)
+        if channels_last:
+            limits.check_file_size(height, planes, width)
+            values = stacks[0].asarray(maxworkers=1)
+        else:
+            limits.check_file_size(width, height, planes)
+            parts = [
+                np.moveaxis(s.asarray(maxworkers=1), [s.axes.index(a) for a in "YX"], [0, 1])
+                for s in stacks
+            ]
+            values = np.concatenate([part.reshape(height, width, -1) for part in parts], axis=-1)
+        values = values * np.uint8(255) if values.dtype == bool else values
+        if is_inverted and not as_stored:
+            top = (1 << max(8, page.bitspersample)) - 1 if values.dtype.kind == "u" else 0
+            values = top - values
+        has_alpha = mask and page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
+        return _upright(values, has_alpha, page.tags.valueof(_ORIENTATION_TAG))
 
 
-def _refuse_animation(image: "Image.Image") -> None:
-    # The further frames of a camera's JPEG are previews and depth maps, and those of a TIFF that
-    # gets here are thumbnails.
-    if image.format not in ("MPO", "TIFF") and getattr(image, "is_animated", False):
-        raise ValueError("it is an animation; save each frame as a file of its own")
+def _holds_array(page: Any) -> bool:
+    """Whether a TIFF page was written from measurements, and not by a painting program."""
+    return page.is_shaped or page.is_ome or page.is_geotiff or page.software.startswith("tifffile")
 
 
-def _unsigned(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype in (np.uint8, np.uint16):
-        return pixels
-    if pixels.dtype == bool:
-        return pixels * np.uint8(255)
-    if pixels.dtype.kind not in "iu" or pixels.min() < 0 or pixels.max() > 65535:
-        raise ValueError(
-            f"it holds {pixels.dtype} values from {pixels.min()} to {pixels.max()}; "
-            "save it with 8 or 16 bits, unsigned"
-        )
-    return pixels.astype(np.uint16)
+def _has_bands(page: Any) -> bool:
+    """Whether the extra samples of a TIFF page are data. tifffile tags any fourth one as alpha."""
+    import tifffile
+
+    if page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,) and _holds_array(page):
+        return True
+    alphas = [(tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,)]
+    is_planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+    return bool(page.extrasamples) and (page.extrasamples not in alphas or is_planar)
+
+
+def _as_pixel_type(values: np.ndarray) -> np.ndarray:
+    if values.dtype in (np.uint8, np.uint16):
+        return values
+    if values.dtype.kind in "iu" and values.min() >= 0 and values.max() <= 65535:
+        return values.astype(np.uint16)
+    if values.dtype.kind == "c" or not float(np.abs(values).max()) < _LARGEST_VALUE:
+        raise ValueError("it holds NaN, infinite, complex or no-data values; fill those in")
+    return values.astype(np.float32)
 
 
 def _without_alpha(pixels: np.ndarray) -> np.ndarray:
-    """Lays a transparent picture on white; or on black, if it is drawn in white alone."""
-    if pixels.ndim == 2:
-        return pixels[..., None]
-    if pixels.shape[-1] == 3:
-        return pixels
+    """Lays a transparent image on white; or on black, if it is drawn in white alone."""
     white = np.iinfo(pixels.dtype).max
     colour, alpha = pixels[..., :-1], pixels[..., -1:]
     if alpha.min() == white:
@@ -154,12 +205,15 @@ def _without_alpha(pixels: np.ndarray) -> np.ndarray:
     return white - ((ink + white // 2) // white).astype(pixels.dtype)
 
 
-def _upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
+def _upright(values: np.ndarray, has_alpha: bool, orientation: int | None) -> Raster:
     """Applies an EXIF orientation."""
+    values = values[..., None] if values.ndim == 2 else values
+    if orientation is None or orientation not in range(2, 9):
+        return Raster(values, has_alpha)
     if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
+        values = values.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
+        values = values[:, ::-1]
     if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels
+        values = values[::-1]
+    return Raster(values, has_alpha, int(orientation))

@@ -1,22 +1,27 @@
-"""Finds image files, and decodes many at once, naming each that is damaged."""
+"""Finds image files, and reads many at once, naming each that is damaged."""
 
 import dataclasses
+import operator
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import TypeVar
 
 from deepconv.data import limits, parallel
-from deepconv.data.io import archives
-from deepconv.data.io.decoding import decode
+from deepconv.data.io import decoding
+from deepconv.data.names import listed
 
+T = TypeVar("T")
 # Formats that cannot be decoded are here too, so that they are reported and not passed over.
 _IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
-    *(".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".jxl"),
+    *(".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".heic", ".heif", ".jxl"),
+)
+# What commonly lies beside images, and is never one.
+_SIDECAR_ENDINGS = (
+    *(".csv", ".tsv", ".txt", ".json", ".xml", ".yaml", ".yml", ".xlsx", ".xmp", ".md", ".html"),
+    *(".db", ".ini", ".log", ".py", ".ipynb", "_seg.npy", "readme", "license"),
 )
 _MOST_FILES_A_TASK = 256
 _SMALL_FILE_BYTES = 1 << 16
@@ -46,15 +51,54 @@ def has_image_suffix(name: str) -> bool:
 
 
 def images_under(folder: PathLike) -> list[str]:
-    """Lists the visible image files at any depth."""
-    return [path for path in archives.walk(folder) if has_image_suffix(path)]
+    """Lists the visible image files at any depth, and warns of files that may be others."""
+    images: list[str] = []
+    others: list[str] = []
+    for path in walk(folder):
+        if has_image_suffix(path):
+            images.append(path)
+        elif not path.lower().endswith(_SIDECAR_ENDINGS):
+            (images if _looks_like_image(path) else others).append(path)
+    if others:
+        warnings.warn(
+            f"Left out {len(others):,} files that are not images of a known format:"
+            f" {listed(others, 3)}",
+            stacklevel=1,
+        )
+    return images
 
 
-class Traits(NamedTuple):
-    """What a file held before it was fitted; `brightest` is None for an 8-bit file."""
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder was left by an operating system or an editor."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
-    shape: tuple[int, ...]
-    brightest: int | None
+
+def walk(folder: PathLike, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yields the visible files under a folder in order of name, following links but no loops."""
+    real = os.path.realpath(folder)
+    if real in ancestors:
+        return
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not is_hidden(entry.name)]
+    for entry in sorted(visible, key=operator.attrgetter("name")):
+        if entry.is_dir():
+            yield from walk(entry.path, (*ancestors, real))
+        else:
+            yield entry.path
+
+
+def _looks_like_image(path: str) -> bool:
+    from PIL import Image
+
+    try:
+        if not Path(path).is_file():  # Opening a pipe would wait for ever.
+            return False
+        Image.open(path, formats=decoding.FORMATS).close()
+    except Image.DecompressionBombError:  # Reading it will name the limit.
+        return True
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,38 +115,39 @@ class Encoded:
     read: Callable[[int], bytes]
     stamp: Callable[[int], str]
 
-    def scan(
+    def each(
         self,
         rows: Sequence[int],
-        side: int,
-        use: Callable[[int, np.ndarray], None] = lambda position, pixels: None,
-    ) -> tuple[Counter[Traits], list[str]]:
-        """Decodes some of the images in parallel and hands each to `use`.
+        use: Callable[[int, bytes], T],
+        problems: list[str],
+        *,
+        chunk: int = _MOST_FILES_A_TASK,
+    ) -> Iterator[T]:
+        """Yields `use(position in rows, content)` in order, computed on all cores.
 
-        Returns:
-            How many of those that could be read have which traits, and a line on each other one.
+        A file on which that fails yields nothing, and adds a line to `problems`. A thread takes
+        at most `chunk` files at a time.
         """
 
-        def visit(position: int) -> Traits | str:
+        def attempt(position: int) -> T | _Problem:
             try:
-                pixels = decode(self.read(rows[position]), side=side)
-                use(position, pixels)
+                return use(position, self.read(rows[position]))
             except ImportError:
                 raise
             except Exception as error:  # Decoders raise errors of many types for damaged files.
                 reason = getattr(error, "strerror", None) or error
-                return f"{self.names[rows[position]]}: {reason}"
-            return Traits(pixels.shape, int(pixels.max()) if pixels.itemsize > 1 else None)
+                return _Problem(f"{self.names[rows[position]]}: {reason}")
 
-        chunk = min(_MOST_FILES_A_TASK, len(rows) // (4 * parallel.thread_count()) + 1)
-        traits: Counter[Traits] = Counter()
-        problems = []
-        for outcome in parallel.ordered_map(visit, range(len(rows)), chunk=chunk):
-            if isinstance(outcome, str):
+        chunk = min(chunk, len(rows) // (4 * parallel.thread_count()) + 1)
+        for outcome in parallel.ordered_map(attempt, range(len(rows)), chunk=chunk):
+            if isinstance(outcome, _Problem):
                 problems.append(outcome)
             else:
-                traits[outcome] += 1
-        return traits, problems
+                yield outcome
+
+
+class _Problem(str):
+    """Why a file could not be read."""
 
 
 def on_disk(paths: Sequence[PathLike]) -> Encoded:

@@ -10,15 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from deepconv.data import limits
-from deepconv.data.io.files import Encoded, PathLike, Traits, as_list, on_disk, refuse_unreadable
+from deepconv.data.io.decoding import decode
+from deepconv.data.io.depth import Depth, Traits, traits_of
+from deepconv.data.io.files import Encoded, PathLike, as_list, on_disk, refuse_unreadable
 from deepconv.data.io.resize import Form
 
 _BYTES_IN_A_PART = 1 << 26
 
 
 def read_images(
-    paths: PathLike | Iterable[PathLike], shape: Sequence[int], *, peak: int = 255
+    paths: PathLike | Iterable[PathLike],
+    shape: Sequence[int],
+    *,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
 ) -> np.ndarray:
     """Reads image files into the very array that training on them would get.
 
@@ -27,44 +32,66 @@ def read_images(
 
     Args:
         paths: The files.
-        shape: The model's (height, width, maps).
-        peak: The model's `Dataset.peak`.
+        shape: The model's (height, width, channels).
+        peak: The model's `peak`.
+        value_range: `model.reading.get("value_range")`, for floating-point files.
 
     Returns:
-        (count, height, width, maps): uint8, or uint16 if `peak` is over 255.
+        (count, height, width, channels): uint8, or uint16 if `peak` is over 255.
 
     Raises:
         ValueError: Naming every file that cannot be read.
     """
-    return ImageFiles(on_disk(as_list(paths)), _form(shape, peak))[:]
+    return ImageFiles(on_disk(as_list(paths)), Form(tuple(shape), peak, False, value_range))[:]
 
 
 def read_in_parts(
-    paths: Sequence[PathLike], shape: Sequence[int], *, peak: int = 255
+    paths: Sequence[PathLike],
+    shape: Sequence[int],
+    *,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
 ) -> Iterator[tuple[Sequence[PathLike], np.ndarray]]:
     """Like `read_images`, in bounded memory: yields some of the paths with their images.
 
     Raises:
         ValueError: After all that can be read has been yielded, naming every other file.
     """
-    form, encoded = _form(shape, peak), on_disk(paths)
-    size = 1 << max(0, (_BYTES_IN_A_PART // math.prod(shape)).bit_length() - 1)
-    images = np.empty(0)
+    form = Form(tuple(shape), peak, False, value_range)
+    files = ImageFiles(on_disk(paths), form)
+    traits: Counter[Traits] = Counter()
     problems: list[str] = []
-    read: list[int] = []
-
-    def use(position: int, pixels: np.ndarray) -> None:
-        images[position] = form.fit(pixels)
-        read.append(position)
-
-    for start in range(0, len(paths), size):
-        rows = range(start, min(start + size, len(paths)))
-        images = np.empty((len(rows), *form.shape), form.dtype)
-        problems += encoded.scan(rows, max(shape[:2]), use)[1]
-        read.sort()
-        yield [paths[start + position] for position in read], images[read]
-        read.clear()
+    for rows, images in files.parts(traits, problems):
+        yield [paths[row] for row in rows], images
+    form.depth.warn_if_dim(traits)
     refuse_unreadable(problems)
+
+
+def read_picture(
+    path: PathLike,
+    *,
+    maps: int | None = None,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
+) -> np.ndarray:
+    """Reads one image file at its own size, upright, for `Model.scan`.
+
+    Args:
+        path: The file.
+        maps: The model's number of channels; by default, the file's.
+        peak: As for `read_images`.
+        value_range: Likewise.
+    """
+
+    def convert(_: int, content: bytes) -> np.ndarray:
+        pixels = decode(content).as_image()
+        depth = Depth(maps or pixels.shape[2], peak, value_range)
+        return depth.convert(depth.checked(pixels))
+
+    problems: list[str] = []
+    images = list(on_disk([path]).each([0], convert, problems))
+    refuse_unreadable(problems)
+    return images[0]
 
 
 class ImageFiles:
@@ -74,38 +101,50 @@ class ImageFiles:
         self._encoded, self._form = encoded, form
         self._rows = np.arange(len(encoded.names))
         self.shape = (len(encoded.names), *form.shape)
-        self.dtype = form.dtype
+        self.dtype = form.depth.dtype
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         rows = self._rows[index]
-        images = np.empty((rows.size, *self._form.shape), self.dtype)
-        refuse_unreadable(self.read(rows.ravel().tolist(), images)[1])
+        problems: list[str] = []
+        _, images = self.read(rows.ravel().tolist(), Counter(), problems)
+        refuse_unreadable(problems)
         return images.reshape(*rows.shape, *self._form.shape)
 
     def read(
-        self, rows: Sequence[int], out: np.ndarray | None
-    ) -> tuple[Counter[Traits], list[str]]:
-        """Like `Encoded.scan`, filling `out`; with None, only finds out whether that would work."""
+        self, rows: Sequence[int], traits: Counter[Traits], problems: list[str]
+    ) -> tuple[list[int], np.ndarray]:
+        """Those of the rows that can be read, and their images.
 
-        def use(position: int, pixels: np.ndarray) -> None:
-            fitted = self._form.fit(pixels)
-            if out is not None:
-                out[position] = fitted
+        The traits of every file that decodes are added to `traits`, and a line on every file that
+        fails to `problems`.
+        """
+        images = np.empty((len(rows), *self._form.shape), self.dtype)
+        found, min_size = [], max(self._form.shape[:2])
 
-        return self._encoded.scan(rows, max(self._form.shape[:2]), use)
+        def place(position: int, content: bytes) -> int:
+            pixels = decode(content, min_size=min_size).as_image()
+            found.append(traits_of(pixels))
+            images[position] = self._form.fit(pixels)
+            return position
+
+        done = list(self._encoded.each(rows, place, problems))
+        traits.update(found)
+        return [rows[at] for at in done], images if len(done) == len(rows) else images[done]
+
+    def parts(
+        self, traits: Counter[Traits], problems: list[str]
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        """`read` for all the files, in bounded memory."""
+        count = 1 << max(0, (_BYTES_IN_A_PART // math.prod(self._form.shape)).bit_length() - 1)
+        for start in range(0, len(self), count):
+            yield self.read(range(start, min(start + count, len(self))), traits, problems)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        hasher = hashlib.sha256(repr(self._form).encode())
+        hasher = hashlib.sha256(f"{self._form}{self._form.value_range or ''}".encode())
         for index in range(len(self)):
             hasher.update(os.fsencode(self._encoded.stamp(index)) + b"\0")
         return hasher.hexdigest()
-
-
-def _form(shape: Sequence[int], peak: int) -> Form:
-    limits.check_input_shape(shape)
-    height, width, maps = shape
-    return Form((height, width, maps), peak)

@@ -1,56 +1,55 @@
-"""Brings pixels of any size, depth and number of maps to the form that a network takes."""
+"""Brings images of any size to the form that a network takes."""
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from deepconv.data import limits
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+from deepconv.data.io.depth import Depth
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What every image of a data set is made into.
+    """What every image of a data set is made into. Its repr is part of fingerprints.
 
     Attributes:
-        shape: (height, width, maps).
-        peak: The value of full brightness. Images are uint16 if it is over 255.
+        shape: (height, width, channels).
+        peak: As for `Depth`.
         crop: Whether an image of other proportions loses its ends, instead of getting margins.
+        value_range: As for `Depth`.
     """
 
-    shape: tuple[int, int, int]
+    shape: tuple[int, ...]
     peak: int = 255
     crop: bool = False
+    value_range: Sequence[float] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         limits.check_input_shape(self.shape)
         if not 0 < self.peak <= 65535:
             raise ValueError(f"peak={self.peak} must lie from 1 to 65535.")
 
+    @classmethod
+    def of(cls, size: Sequence[int], depth: Depth) -> "Form":
+        """The form with this (height, width) and this depth."""
+        return cls((*size, depth.channels), depth.peak, value_range=depth.value_range)
+
     @functools.cached_property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8 if self.peak <= 255 else np.uint16)
+    def depth(self) -> Depth:
+        return Depth(self.shape[2], self.peak, self.value_range)
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
-        """Converts one image, (height, width, maps), keeping its proportions."""
-        if pixels.shape == self.shape and pixels.dtype == self.dtype:
-            return pixels
+        """Converts one image, (height, width, channels), keeping its proportions."""
+        pixels = self.depth.checked(pixels)
         if pixels.shape[:2] != self.shape[:2]:
             pixels = (_cropped if self.crop else _with_margins)(pixels, *self.shape[:2])
-        return with_depth(pixels, self.shape[2], self.peak)
-
-
-def with_depth(pixels: np.ndarray, maps: int, peak: int) -> np.ndarray:
-    """Converts (height, width, any maps) to `maps`, and to the type that holds `peak`."""
-    if pixels.dtype != (dtype := np.uint8 if peak <= 255 else np.uint16):
-        pixels = np.rint(pixels * np.float32(peak / np.iinfo(pixels.dtype).max)).astype(dtype)
-    return _with_maps(pixels, maps)
+        return self.depth.convert(pixels)
 
 
 def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resizes (height, width, maps) bilinearly, averaging over the pixels that it merges."""
+    """Resizes (height, width, channels) bilinearly, averaging over the pixels that it merges."""
     from PIL import Image
 
     def resize(plane: np.ndarray) -> np.ndarray:
@@ -72,8 +71,8 @@ def centred(pixels: np.ndarray, height: int, width: int, fill: np.ndarray | int)
 
 
 def scaled(pixels: np.ndarray, factor: float) -> np.ndarray:
-    """Resizes both sides by one factor."""
-    height, width = (max(1, round(side * factor)) for side in pixels.shape[:2])
+    """Resizes height and width by one factor."""
+    height, width = (max(1, round(size * factor)) for size in pixels.shape[:2])
     return resized(pixels, height, width)
 
 
@@ -91,14 +90,3 @@ def _cropped(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     rows, columns = max(1, round(height * factor)), max(1, round(width * factor))
     top, left = (pixels.shape[0] - rows) // 2, (pixels.shape[1] - columns) // 2
     return resized(pixels[top : top + rows, left : left + columns], height, width)
-
-
-def _with_maps(pixels: np.ndarray, maps: int) -> np.ndarray:
-    found = pixels.shape[2]
-    if found == maps:
-        return pixels
-    if (found, maps) == (1, 3):
-        return pixels.repeat(3, axis=2)
-    if (found, maps) == (3, 1):
-        return np.rint((pixels * _LUMA).sum(axis=2, keepdims=True)).astype(pixels.dtype)
-    raise ValueError(f"it has {found} planes or pages where {maps} are needed")

@@ -12,7 +12,7 @@ from deepconv.data.io import archives
 from deepconv.data.sets.glyphs import as_images, glyph
 from deepconv.data.sets.provenance import identified
 
-_BOX, _SIDE = 40, 48
+_BOX, _SIZE = 40, 48
 _HEADER = struct.Struct("<I2sHH")
 _COUNTS = (897_758, 223_991)
 _FOLDERS = {"train": "train|trn", "test": "test|tst"}
@@ -45,7 +45,7 @@ def _read_split(folder: Path, split: str) -> Dataset:
     found, labels = np.unique(np.concatenate(codes), return_inverse=True)
     classes = [code.decode("gbk") for code in found]
     groups = np.concatenate(writers) if len(writers) > 1 else None
-    return Dataset(as_images(glyphs, _SIDE), labels, classes, groups)
+    return Dataset(as_images(glyphs, _SIZE), labels, classes, groups)
 
 
 def _parse(file: tuple[re.Match[str], bytes]) -> tuple[bytes, np.ndarray]:
@@ -59,7 +59,7 @@ def _parse(file: tuple[re.Match[str], bytes]) -> tuple[bytes, np.ndarray]:
             # Besides its 3,755 characters, the set has 171 letters and symbols.
             if "\u4e00" <= code.decode("gbk", "ignore") <= "\u9fff" and width * height:
                 scan = np.frombuffer(content, np.uint8, width * height, start + _HEADER.size)
-                glyphs.append(glyph(scan.reshape(height, width), box=_BOX, side=_SIDE))
+                glyphs.append(glyph(scan.reshape(height, width), box=_BOX, size=_SIZE))
                 codes.append(code)
             start += size
     return b"".join(glyphs), np.array(codes, "S2")

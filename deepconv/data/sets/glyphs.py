@@ -8,16 +8,16 @@ from deepconv.data.io import resize
 _PALEST_INK = 240
 
 
-def glyph(scan: np.ndarray, *, box: int, side: int) -> bytes:
-    """Scales the dark ink of a (height, width) scan to fit `box`, in a square of `side` pixels."""
+def glyph(scan: np.ndarray, *, box: int, size: int) -> bytes:
+    """Scales the dark ink of a (height, width) scan to fit `box`, in a square of `size` pixels."""
     rows = np.flatnonzero(scan.min(axis=1) <= _PALEST_INK)
     columns = np.flatnonzero(scan.min(axis=0) <= _PALEST_INK)
     if not len(rows):
-        return bytes(side * side)
+        return bytes(size * size)
     ink = ~scan[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1, None]
-    return resize.centred(resize.scaled(ink, box / max(ink.shape)), side, side, 0).tobytes()
+    return resize.centred(resize.scaled(ink, box / max(ink.shape)), size, size, 0).tobytes()
 
 
-def as_images(glyphs: bytearray, side: int) -> np.ndarray:
+def as_images(glyphs: bytearray, size: int) -> np.ndarray:
     """Views glyphs that were appended to one another, so that they are never in memory twice."""
-    return np.frombuffer(glyphs, np.uint8).reshape(-1, side, side, 1)
+    return np.frombuffer(glyphs, np.uint8).reshape(-1, size, size, 1)

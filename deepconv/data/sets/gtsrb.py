@@ -15,7 +15,7 @@ from deepconv.data.io import archives
 from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import identified
 
-_SIDE = 48
+_SIZE = 48
 _CLASSES = tuple(map(str, range(43)))
 _MIRRORS = ("https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/",)
 _MD5 = {
@@ -89,7 +89,7 @@ def _read(folder: Path, train_parts: list[str], test_parts: list[str]) -> Splits
         )
     signs = [*tables[train_part].values(), *tables[test_part].values()]
     official = any(sign.has_border for sign in signs)
-    copies = {"48 px copy": not official and max(sign.longest_side for sign in signs) == _SIDE}
+    copies = {"48 px copy": not official and max(sign.longest_side for sign in signs) == _SIZE}
     if train_part == _FINAL_TRAIN:
         name, counts = "GTSRB", _FINAL_COUNTS
     elif test_part == _FINAL_TEST:
@@ -125,7 +125,7 @@ def _read_part(folder: Path, part: str, signs: _Signs) -> Dataset:
 
     paths = sorted(signs)
     rows = {path: row for row, path in enumerate(paths)}
-    images = np.empty((len(paths), _SIDE, _SIDE, 3), np.uint8)
+    images = np.empty((len(paths), _SIZE, _SIZE, 3), np.uint8)
 
     def wanted() -> Iterator[tuple[re.Match[str], bytes]]:
         pattern = rf"{part}(?:/images)?/(?P<path>(?:\d+/)?[\d_]+\.ppm)"
@@ -137,7 +137,7 @@ def _read_part(folder: Path, part: str, signs: _Signs) -> Dataset:
         with archives.blaming(match.string, OSError):
             sign = Image.open(io.BytesIO(content), formats=["PPM"]).convert("RGB")
         sign = sign.crop(signs[path].box)
-        images[rows[path]] = np.asarray(sign.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+        images[rows[path]] = np.asarray(sign.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR))
         return path
 
     missing = rows.keys() - set(parallel.ordered_map(place, wanted(), chunk=512))

@@ -26,7 +26,7 @@ TASKS = {
 }
 # These never tell "c" from "C", so an EMNIST split that has merged the two will do.
 _TASKS_WITHOUT_CASE = ("caseless", "merged", "digits")
-_BOX, _SIDE = 20, 28
+_BOX, _SIZE = 20, 28
 _TEST_PARTITION = "4"
 _SD19_COUNT = 814_255
 # Each class also has a folder train_XX, which repeats the images of its hsf folders.
@@ -48,9 +48,9 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
         if (character := chr(int(match["code"], 16))) not in class_of:
             return None
         with archives.blaming(match.string, RuntimeError):  # which libpng's errors are
-            scan = decode(content, side=_SIDE)[..., 0]
+            scan = decode(content).as_image()[..., 0]
         is_test = match["partition"] == _TEST_PARTITION
-        return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, side=_SIDE)
+        return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, size=_SIZE)
 
     glyphs = (bytearray(), bytearray())
     labels: tuple[list[int], list[int]] = ([], [])
@@ -75,7 +75,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
     note = "" if official else f" ({part if count < _SD19_COUNT else 'not the official files'})"
     train, test = (
         Dataset(
-            as_images(pixels, _SIDE), targets, classes, None, f"NIST SD 19{note}, {task}", official
+            as_images(pixels, _SIZE), targets, classes, None, f"NIST SD 19{note}, {task}", official
         )
         for pixels, targets in zip(glyphs, labels, strict=True)
     )

@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from deepconv.data.annotations.reader import Reading
+from deepconv.data.annotations.reader import Reader
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.io import archives
 
@@ -42,14 +42,15 @@ def read_isbi2012(folder: Path) -> Splits:
 
 def read_nuclei(folder: Path) -> Splits:
     """Reads images of the Broad Institute's set (CC0), with a number for each nucleus."""
-    splits = Reading(detect=True).read(folder) if folder.is_dir() else None
-    if splits is None or splits.test is None:
+    splits = Reader(detect=True).read(folder) if folder.is_dir() else {}
+    if not {"train", "test"} <= splits.keys():
         raise FileNotFoundError(
             f"Put images of the 2018 Data Science Bowl (BBBC038) in {folder}, as train/images/"
             "NAME.png, with a number for each nucleus in train/instances/NAME.png; likewise test."
         )
-    source = f"2018 Data Science Bowl (part: {len(splits.train)} + {len(splits.test)} images)"
-    return Splits(splits.train.named(source), test=splits.test.named(source))
+    train, test = splits["train"], splits["test"]
+    source = f"2018 Data Science Bowl (part: {len(train)} + {len(test)} images)"
+    return Splits(train.named(source), test=test.named(source))
 
 
 def _parse(file: IO[bytes]) -> np.ndarray:

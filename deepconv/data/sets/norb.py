@@ -8,10 +8,11 @@ import numpy as np
 
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.io import archives
+from deepconv.data.io.depth import Wishes
 from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import identified
 from deepconv.data.sources import tfds
-from deepconv.data.sources.listing import Wishes, read_listings
+from deepconv.data.sources.listing import read_listings
 
 _CLASSES = ("animal", "human", "airplane", "truck", "car")
 _COUNTS = (24_300, 24_300)
@@ -33,7 +34,7 @@ _PAIRS_AT_ONCE = 32
 
 
 def read(folder: Path) -> Splits:
-    """Reads 24,300 + 24,300 pairs of 96x96, with a map for each camera and a group for each toy."""
+    """Reads 24,300 + 24,300 pairs of 96x96, with a channel a camera and a group a toy."""
     arrays = downloads.read_or_fetch(folder, list(_SHA256), _parse, DOWNLOADS)
     parts = (arrays[:3], arrays[3:])
     train, test = (

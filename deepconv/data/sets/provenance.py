@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io.depth import Wishes
 from deepconv.data.sources import tfds
-from deepconv.data.sources.listing import Wishes, read_listings
+from deepconv.data.sources.listing import read_listings
 
 
 def identified(

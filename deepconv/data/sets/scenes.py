@@ -7,7 +7,7 @@ import numpy as np
 from deepconv.data.dataset import Dataset, Splits
 
 CLASSES = ("background", "cube", "cylinder")
-SIDE = 128
+SIZE = 128
 _FINE = 3  # drawn this much larger, and then shrunk, for smooth edges
 _PLACES = 7
 _CORNERS = {"cube": 4, "cylinder": 24, "pyramid": 4, "cone": 24}
@@ -35,7 +35,7 @@ def render(count: int, *, seed: int) -> Dataset:
 def _scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     from PIL import Image, ImageDraw
 
-    size = (SIDE * _FINE,) * 2
+    size = (SIZE * _FINE,) * 2
     ground = Image.fromarray(rng.integers(60, 160, (5, 5), np.uint8))
     picture, numbers = ground.resize(size, Image.Resampling.BICUBIC), Image.new("L", size)
     brush, marker = ImageDraw.Draw(picture), ImageDraw.Draw(numbers)
@@ -43,7 +43,7 @@ def _scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray
         corners = centre + rng.normal(0, 9 * _FINE, (4, 2))
         brush.polygon(corners.ravel().tolist(), int(rng.integers(30, 200)))
     places: list[np.ndarray] = []
-    for place in rng.uniform(10, SIDE - 10, (3 * _PLACES, 2)):
+    for place in rng.uniform(10, SIZE - 10, (3 * _PLACES, 2)):
         if len(places) < _PLACES and all(np.hypot(*(place - other)) > 18 for other in places):
             places.append(place)
     light, tilt, labels = rng.uniform(0, np.pi), rng.uniform(0.4, 0.8), [0]
@@ -54,7 +54,7 @@ def _scene(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray
         for outline, shade in _faces(rng, kind, place, light, tilt):
             brush.polygon(outline, round(paint * shade))
             marker.polygon(outline, len(labels) - 1 if labels[-1] else 0)
-    noisy = np.asarray(picture.reduce(_FINE)) + rng.normal(0, 5, (SIDE, SIDE))
+    noisy = np.asarray(picture.reduce(_FINE)) + rng.normal(0, 5, (SIZE, SIZE))
     instances = np.asarray(numbers)[_FINE // 2 :: _FINE, _FINE // 2 :: _FINE]
     return noisy.clip(0, 255).astype(np.uint8), np.array(labels)[instances], instances
 

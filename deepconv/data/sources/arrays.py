@@ -1,6 +1,7 @@
 """Data that is already arrays: `.npz` files, and bringing arrays to another form."""
 
 import dataclasses
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,19 +12,17 @@ import numpy as np
 from deepconv.data import lazy, limits
 from deepconv.data.dataset import Dataset
 from deepconv.data.io import archives
+from deepconv.data.io.depth import Depth, Wishes, reading_of
 from deepconv.data.io.resize import Form
-from deepconv.data.names import in_natural_order
-from deepconv.data.sources.listing import Wishes
+from deepconv.data.names import check_spellings, class_name, in_natural_order, listed
 
-# The names of a split's images and labels; the last pair of each is as Keras spells them.
+_PREFIXES = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
+# The names of a split's images, labels and groups; "x_train" is as Keras spells it.
 _KEYS = {
-    "train": [("images", "labels"), ("train_images", "train_labels"), ("x_train", "y_train")],
-    "validation": [
-        ("validation_images", "validation_labels"),
-        ("val_images", "val_labels"),
-        ("x_val", "y_val"),
-    ],
-    "test": [("test_images", "test_labels"), ("x_test", "y_test")],
+    split: [("images", "labels", "groups")] * (split == "train")
+    + [(f"{name}_images", f"{name}_labels", f"{name}_groups") for name in names]
+    + [(f"x_{name}", f"y_{name}", f"groups_{name}") for name in names]
+    for split, names in _PREFIXES.items()
 }
 
 
@@ -31,10 +30,13 @@ def read_npz(path: Path) -> dict[str, Dataset]:
     """Reads the splits of an `.npz` file."""
     arrays = _arrays(path)
     splits: dict[str, Dataset] = {}
+    used = {"classes"}
     for split, spellings in _KEYS.items():
-        if pairs := [(x, y) for x, y in spellings if x in arrays and y in arrays]:
-            images, labels = (arrays[key] for key in pairs[0])
-            groups = arrays.get("groups") if split == "train" else None
+        if found := [(x, y) for x, y, _ in spellings if x in arrays and y in arrays]:
+            images, labels = (arrays[key] for key in found[0])
+            grouping = next((key for *_, key in spellings if key in arrays), "")
+            groups = arrays.get(grouping)
+            used |= {*found[0], grouping}
             try:
                 part = _dataset(images, labels, arrays.get("classes"), groups).named(path.name)
             except (TypeError, ValueError) as error:
@@ -48,29 +50,40 @@ def read_npz(path: Path) -> dict[str, Dataset]:
             f"{path} holds {', '.join(arrays) or 'nothing'}. Write it with "
             "np.savez(path, images=images, labels=labels)."
         )
+    if unused := [key for key in arrays if key not in used]:
+        warnings.warn(f"{path}: the arrays {listed(unused)} are not used", stacklevel=1)
     return splits
 
 
 def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
-    """Returns the examples with the size, maps and peak that were wished for."""
+    """Returns the examples with the size and depth that were wished for."""
     if wishes == Wishes():
         return dataset
-    form = wishes.complete(dataset.image_shape[:2], dataset.image_shape[2], dataset.peak)
-    if (form.shape, form.dtype) == (dataset.image_shape, dataset.images.dtype):
+    depth = Depth(dataset.image_shape[2], dataset.peak)
+    depth = depth._replace(**{n: v for n in Depth._fields if (v := getattr(wishes, n)) is not None})
+    form = Form.of(wishes.size or dataset.image_shape[:2], depth)
+    is_same_scale = depth.dtype == np.uint8 or (
+        dataset.peak <= depth.peak and not depth.value_range
+    )
+    if (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype) and is_same_scale:
         return (
             dataset if form.peak == dataset.peak else dataclasses.replace(dataset, peak=form.peak)
         )
     if dataset.labels.ndim > 1 and form.shape[:2] != dataset.image_shape[:2]:
         raise ValueError(f"{dataset} cannot be resized, because it has masks. Give no size.")
     images: np.ndarray | _Refitted = _Refitted(dataset.images, form)
+    fits = np.prod(images.shape) * depth.dtype.itemsize <= limits.MEMORY_BUDGET
     try:
         images[:1]
+        images = np.concatenate(list(lazy.chunks(images))) if fits else images
     except ValueError as error:
         raise ValueError(f"{dataset} does not suit the shape {form.shape}: {error}.") from None
-    if np.prod(images.shape) * form.dtype.itemsize <= limits.MEMORY_BUDGET:
-        images = np.concatenate(list(lazy.chunks(images)))
-    source = f"{dataset.source} (as {'x'.join(map(str, form.shape))})"
-    return dataclasses.replace(dataset.named(source), images=images, peak=form.peak)
+    source = dataset.source
+    if (form.shape, depth.dtype) != (dataset.image_shape, dataset.images.dtype):
+        source += f" (as {'x'.join(map(str, form.shape))})"
+    return dataclasses.replace(
+        dataset.named(source), images=images, peak=form.peak, reading=reading_of(depth)
+    )
 
 
 class _Refitted:
@@ -79,7 +92,7 @@ class _Refitted:
     def __init__(self, images: lazy.LazyImages, form: Form) -> None:
         self._images, self._form = images, form
         self.shape = (len(images), *form.shape)
-        self.dtype = form.dtype
+        self.dtype = form.depth.dtype
 
     def __len__(self) -> int:
         return len(self._images)
@@ -102,7 +115,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             f"{path} unpacks to {size:,} bytes, and the limit is {limits.MAX_NPZ_BYTES:,}. Save "
             "the images as files, or give Dataset an np.memmap."
         )
-    known = {"classes", "groups", *(key for pairs in _KEYS.values() for p in pairs for key in p)}
+    known = {"classes", *(key for pairs in _KEYS.values() for p in pairs for key in p)}
     try:
         with np.load(path) as archive:
             return {
@@ -128,6 +141,10 @@ def _dataset(
     if labels.ndim == 1 and (is_text or is_numbers):
         values, indices = np.unique(labels, return_inverse=True)
         found = _as_text(values)
+        if is_text and names is None:
+            merged, same = np.unique([class_name(name) for name in found], return_inverse=True)
+            found, indices = merged.tolist(), same[indices]
+            check_spellings("labels", dict.fromkeys(found, ""))
         dataset = Dataset(images, indices, found, groups)
         return dataset.with_classes(names or in_natural_order(found))
     return Dataset(images, labels, names, groups)

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from deepconv.data.io import files
-from deepconv.data.names import class_name, listed, split_named
+from deepconv.data.names import check_spellings, class_name, listed, split_folders, split_named
 from deepconv.data.sources.listing import Listing
 
 # Runs of images in one folder: the folders that lead there from some root, and the images' paths.
@@ -76,7 +76,7 @@ def _are_splits(folders: dict[str, _Entries]) -> bool:
 
 
 def _holds_splits(inside: _Entries) -> bool:
-    return len(set(map(split_named, _names(inside))) - {None}) > 1
+    return len(set(split_folders(_names(inside)).values())) > 1
 
 
 def _names(inside: _Entries) -> set[str]:
@@ -116,6 +116,8 @@ def _subfolders(entries: _Entries) -> dict[str, _Entries]:
 
 
 def _listing(folders: dict[str, _Entries]) -> Listing:
+    places = {class_name(name): "" for name in folders}
+    check_spellings("The class folders", places)
     paths: list[str] = []
     labels: list[str] = []
     for name, inside in folders.items():

@@ -8,14 +8,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from deepconv.data import limits, splits
-from deepconv.data.dataset import Dataset, peak_for
-from deepconv.data.io.files import Encoded, Traits, refuse_unreadable
+from deepconv.data.dataset import Dataset
+from deepconv.data.io.decoding import decode
+from deepconv.data.io.depth import Traits, Wishes, reading_of, traits_of
+from deepconv.data.io.files import Encoded, refuse_unreadable
 from deepconv.data.io.reading import ImageFiles
 from deepconv.data.io.resize import Form
 from deepconv.data.names import in_natural_order, listed
 
 # Larger images are scaled down to the area of this square, unless a size is given.
-DEFAULT_SIDE = 128
+DEFAULT_SIZE = 128
 _FILES_SURVEYED = 256
 
 
@@ -34,21 +36,6 @@ class Listing:
     labels: Sequence[str]
     groups: Sequence[str] | None = None
     classes: Sequence[str] | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Wishes:
-    """What the caller fixed of a `Form`; the rest follows from the data."""
-
-    size: tuple[int, int] | None = None
-    maps: int | None = None
-    peak: int | None = None
-
-    def complete(self, size: Sequence[int], maps: int, peak: int) -> Form:
-        """Returns the form that has these values where none was wished for."""
-        height, width = self.size or size
-        maps = maps if self.maps is None else self.maps
-        return Form((height, width, maps), peak if self.peak is None else self.peak)
 
 
 def label_indices(listings: Mapping[str, Listing]) -> tuple[Sequence[str], dict[str, np.ndarray]]:
@@ -76,17 +63,18 @@ def read_listings(
     classes, labels = label_indices(listings)
     first = next(iter(listings))
     sample = splits.spread(labels[first], _FILES_SURVEYED).tolist()
-    traits, problems = listings[first].encoded.scan(sample, 2 * DEFAULT_SIDE)
-    size = _typical_size(traits) if traits else (1, 1)
-    form = wishes.complete(size, *_depth(traits))
+    traits = Counter(listings[first].encoded.each(sample, _survey, []))
+    size = wishes.size or (_typical_size(traits) if traits else (1, 1))
+    form = Form.of(size, wishes.depth(traits))
 
     images: dict[str, np.ndarray | ImageFiles] = {}
     images[first], traits, problems = _read(listings[first].encoded, form)
-    if not problems and (wider := wishes.complete(size, *_depth(traits))) != form:
+    if (wider := Form.of(size, wishes.depth(traits))) != form:
         # The sample missed the few files that are in colour or brighter.
         form = wider
         del images[first]
         images[first], _, problems = _read(listings[first].encoded, form)
+    form.depth.warn_if_dim(traits)
     for split in list(listings)[1:]:
         images[split], _, more = _read(listings[split].encoded, form)
         problems += more
@@ -100,34 +88,34 @@ def read_listings(
             source,
             peak=form.peak,
             files=one.encoded.names,
+            reading=reading_of(form.depth),
         )
         for split, one in listings.items()
     }
+
+
+def _survey(_: int, content: bytes) -> Traits:
+    return traits_of(decode(content, min_size=2 * DEFAULT_SIZE).as_image())
 
 
 def _read(
     encoded: Encoded, form: Form
 ) -> tuple[np.ndarray | ImageFiles, Counter[Traits], list[str]]:
     files = ImageFiles(encoded, form)
-    fits = math.prod(files.shape) * form.dtype.itemsize <= limits.MEMORY_BUDGET
-    array = np.empty(files.shape, form.dtype) if fits else None
-    traits, problems = files.read(range(len(files)), array)
-    return files if array is None else array, traits, problems
+    traits: Counter[Traits] = Counter()
+    problems: list[str] = []
+    if math.prod(files.shape) * files.dtype.itemsize <= limits.MEMORY_BUDGET:
+        return files.read(range(len(files)), traits, problems)[1], traits, problems
+    for _ in files.parts(traits, problems):
+        pass
+    return files, traits, problems
 
 
 def _typical_size(traits: Counter[Traits]) -> tuple[int, int]:
-    sizes = np.array([one.shape[:2] for one in traits.elements()])
+    sizes = np.array([one.size for one in traits.elements()])
     typical = np.median(sizes, axis=0)
-    factor = min(1, DEFAULT_SIDE / math.sqrt(typical.prod()), limits.MAX_INPUT_SIDE / typical.max())
+    factor = min(1, DEFAULT_SIZE / math.sqrt(typical.prod()), limits.MAX_INPUT_SIZE / typical.max())
     # A size that has to be made up anyway may as well be one that pooling halves evenly.
     step = 1 if factor == 1 and (sizes == typical).all() else 4
-    height, width = (max(1, round(side * factor / step)) * step for side in typical)
+    height, width = (max(1, round(size * factor / step)) * step for size in typical)
     return height, width
-
-
-def _depth(traits: Counter[Traits]) -> tuple[int, int]:
-    """Returns the maps and the peak that lose nothing of these files."""
-    counts = Counter(one.shape[2] for one in traits.elements())
-    maps = max(counts, key=counts.__getitem__, default=1)
-    deep = [one.brightest for one in traits if one.brightest is not None]
-    return 3 if maps == 1 and 3 in counts else maps, peak_for(max(deep)) if deep else 255

@@ -5,15 +5,23 @@ import csv
 import functools
 import io
 import itertools
+import json
 import os
 import re
-import unicodedata
-from collections.abc import Callable, Mapping, Sequence, Set
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from deepconv.data.io import archives, files
-from deepconv.data.names import class_name, listed, split_named
+from deepconv.data.io import files
+from deepconv.data.names import (
+    NO_GROUP,
+    check_spellings,
+    class_name,
+    listed,
+    loose_name,
+    split_named,
+)
 from deepconv.data.sources.listing import Listing
 
 _SEPARATORS = ",;\t|"
@@ -25,21 +33,52 @@ HEADINGS = {
     ),
     "label": ("label", "class", "classname", "labelname", "category", "target", "classid"),
     "split": ("split", "set", "subset", "partition"),
-    "group": ("group", "groupid"),
+    "group": ("group", "groupid", "patientid", "patient", "subjectid"),
 }
+_END = "\0end"
 _Lines = list[tuple[int, list[str]]]
 
 
 class Layout(NamedTuple):
-    """Where each known column stands, how many columns there are, and the lines of examples."""
+    """Where each known column stands, the headings of all, and the lines of examples."""
 
     columns: dict[str, int]
-    width: int
+    header: list[str]
     lines: _Lines
 
     def named(self, cells: list[str]) -> dict[str, str]:
         """Returns a line's cell in each known column."""
         return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
+
+    def rows(self, table: Path) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields the number and the known cells of each line, and names the unknown columns.
+
+        A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
+        """
+        groups: dict[str, str] = {}
+        for line, cells in self.lines:
+            cell = self.named(cells)
+            if any("\n" in text for text in cell.values()) or any(map(_swallows_lines, cells)):
+                raise ValueError(
+                    f"{table}, line {line}: a cell that starts here spans several lines. Close the"
+                    " quote that opens it."
+                )
+            if any(cells[len(self.header) :]):
+                raise ValueError(
+                    f"{table}, line {line}: there are more cells than headings. Put quotes round"
+                    " a name with a separator."
+                )
+            if group := cell.get("group"):
+                cell["group"] = groups.setdefault(loose_name(group), group)
+            yield line, cell
+        used = self.columns.values()
+        if unused := [name for at, name in enumerate(self.header) if name and at not in used]:
+            warnings.warn(
+                f"{table}: the columns {listed(unused)} are not used. Head one 'label' if it gives"
+                " classes, 'split' if it says train, validation or test, or 'group' if images with"
+                " one value must stay in one split",
+                stacklevel=1,
+            )
 
 
 class _Row(NamedTuple):
@@ -47,13 +86,13 @@ class _Row(NamedTuple):
     path: str
     label: str
     split: str
-    group: str | None
+    group: str
 
 
 def list_table(table: Path) -> dict[str, Listing]:
     """Lists the images of each split. Without a `split` column, all of them are "train"."""
     rows = _read_rows(table)
-    _refuse_two_spellings(table, rows)
+    check_spellings(table, {row.label: f"line {row.line}" for row in reversed(rows)})
     locate = locator()
     first_rows: dict[Path, _Row] = {}
     listings, missing = {}, []
@@ -72,15 +111,19 @@ def list_table(table: Path) -> dict[str, Listing]:
                     "in two splits. Keep one of the lines."
                 )
             kept[found[0]] = row
-        # An image with an empty group cell is a group of its own.
-        groups = [row.group or f"\n{row.line}" for row in kept.values()]
         listings[split] = Listing(
             files.on_disk(list(kept)),
             [row.label for row in kept.values()],
-            groups if any(row.group for row in part) else None,
+            filled_groups([row.group for row in kept.values()], (r.line for r in kept.values())),
         )
     files.refuse_unreadable(missing)
     return listings
+
+
+def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | None:
+    """`groups` with one of its own, after its number, for each image that has none."""
+    filled = [group or f"{NO_GROUP}{number}" for group, number in zip(groups, numbers, strict=True)]
+    return filled if any(groups) else None
 
 
 def unlocated(table: Path, line: int, cell: str, base: Path, found: Sequence[Path]) -> str:
@@ -91,26 +134,22 @@ def unlocated(table: Path, line: int, cell: str, base: Path, found: Sequence[Pat
 
 def _read_rows(table: Path) -> list[_Row]:
     readings = read_lines(table)
-    layout = with_headings(readings, HEADINGS, {"path", "label"})
+    layout = with_headings(readings, HEADINGS, [{"path", "label"}])
     layout = layout or _without_headings(table, readings)
     rows = []
-    for line, cells in layout.lines:
-        cell = layout.named(cells)
-        split = split_named(cell.get("split", "train"))
-        if any(cells[layout.width :]):
-            problem = "there are more cells than headings. Put quotes round a name with a separator"
-        elif not (cell["path"] and cell["label"]):
-            problem = f"{listed(cells)} lacks a path or a label. Complete or remove the line"
-        elif "\n" in cell["label"]:
-            problem = "the label that ends here spans several lines. Close the quote that opens it"
-        elif not split:
-            problem = f"the split is {cell['split']!r}. Write train, validation or test"
-        else:
-            rows.append(
-                _Row(line, cell["path"], class_name(cell["label"]), split, cell.get("group"))
+    for line, cell in layout.rows(table):
+        label, split = class_name(cell["label"]), split_named(cell.get("split", "train"))
+        if not (cell["path"] and label):
+            raise ValueError(
+                f"{table}, line {line}: {listed(list(cell.values()))} lacks a path or a label. "
+                "Complete or remove the line."
             )
-            continue
-        raise ValueError(f"{table}, line {line}: {problem}.")
+        if not split:
+            raise ValueError(
+                f"{table}, line {line}: the split is {cell['split']!r}. Write train, validation "
+                "or test."
+            )
+        rows.append(_Row(line, cell["path"], label, split, cell.get("group", "")))
     if not rows:
         raise ValueError(f"{table} lists no images. Add a line of path and label for each.")
     return rows
@@ -118,23 +157,46 @@ def _read_rows(table: Path) -> list[_Row]:
 
 def read_lines(table: Path) -> list[_Lines]:
     """Returns the lines that are not empty, as each separator would split them."""
+    content = table.read_bytes()
     try:
-        text = table.read_text(encoding="utf-8-sig")
+        text = content.decode(json.detect_encoding(content))  # UTF-8, or what a leading mark says
         return [_split_lines(text, separator) for separator in _SEPARATORS]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise ValueError(f"{table} is not readable text ({error}). Save it as CSV UTF-8.") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{table}, line {line}: the text is not Unicode, and an older code page could mean "
+            "several alphabets. Save it as CSV UTF-8."
+        ) from None
+    except csv.Error as error:
+        raise ValueError(
+            f"{table} cannot be read ({error}). Close any open quote, and save it as CSV UTF-8."
+        ) from None
 
 
 def _split_lines(text: str, separator: str) -> _Lines:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    lines = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [(line, cells) for line, cells in lines if any(cells)]
+    """The number of each line and its cells. A quote that is never closed takes in `_END`."""
+    source = io.StringIO(f"{text}\n{_END}", newline=None)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    lines, start = [], 1
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]) and cells != [_END]:
+            lines.append((start, stripped))
+        start = reader.line_num + 1
+    return lines
+
+
+def _swallows_lines(cell: str) -> bool:
+    """Whether a cell of several lines holds other examples, and not just a long note."""
+    if "\n" not in cell:
+        return False
+    later = re.split(f"[\n{_SEPARATORS}]", cell.partition("\n")[2])
+    return cell.endswith(_END) or any(files.has_image_suffix(part.strip()) for part in later)
 
 
 def with_headings(
-    readings: list[_Lines], spellings: Mapping[str, Sequence[str]], required: Set[str]
+    readings: list[_Lines], spellings: Mapping[str, Sequence[str]], required: Sequence[Set[str]]
 ) -> Layout | None:
-    """Finds the line that heads the `required` columns, under any title."""
+    """Finds the line that heads one of the `required` sets of columns, under any title."""
     for lines in readings:
         for index, (_, header) in enumerate(lines[:50]):
             plain = [re.sub(r"[\W_]|(?<!s)s$", "", cell.lower()) for cell in header]
@@ -143,10 +205,10 @@ def with_headings(
                 for column, headings in spellings.items()
                 if (known := [heading for heading in headings if heading in plain])
             }
-            if columns.keys() >= required:
+            if any(columns.keys() >= names for names in required):
                 # Tables that were pasted together repeat their headings.
                 below = [one for one in lines[index:] if one[1] != header]
-                return Layout(columns, len(header), below)
+                return Layout(columns, header, below)
     return None
 
 
@@ -166,24 +228,11 @@ def _without_headings(table: Path, readings: list[_Lines]) -> Layout:
             or os.path.isfile(table.parent / first[path])  # noqa: PTH113
             or any(first[label] in cells for _, cells in lines[1:])
         )
-        return Layout({"path": path, "label": label}, width, lines if is_example else lines[1:])
+        return Layout({"path": path, "label": label}, [""] * width, lines[not is_example :])
     raise ValueError(
         f"{table} does not say which columns hold the files and their classes. Head them "
         "'path' and 'label', and save it as CSV UTF-8."
     )
-
-
-def _refuse_two_spellings(table: Path, rows: Sequence[_Row]) -> None:
-    """Refuses "Cat" or "cat." beside "cat". A single letter is a class in either case."""
-    first_rows: dict[str, _Row] = {}
-    for row in rows:
-        plain = unicodedata.normalize("NFKC", row.label).casefold().rstrip(".\0")
-        first = first_rows.setdefault(plain, row)
-        if first.label != row.label and len(row.label) > 1:
-            raise ValueError(
-                f"{table}, lines {first.line} and {row.line}: {first.label!r} and {row.label!r} "
-                "look like one class in two spellings. Keep one, or rename one of the two."
-            )
 
 
 def base_folder(
@@ -196,7 +245,7 @@ def base_folder(
 
     if holds_some(table.parent):
         return table.parent
-    inside = sorted(path for path in table.parent.iterdir() if not archives.is_hidden(path.name))
+    inside = sorted(path for path in table.parent.iterdir() if not files.is_hidden(path.name))
     folders = [folder for folder in inside if folder.is_dir() and holds_some(folder)]
     split = split_named(table.stem) or split
     folders = [folder for folder in folders if split_named(folder.name) == split] or folders

@@ -1,11 +1,15 @@
+import io
+import re
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from deepconv import data
 from deepconv.data.annotations import masks, palettes
+from deepconv.data.annotations.objects import discs
 
 THIRDS = np.repeat([0, 1, 2], 4).astype(np.uint8)[None].repeat(10, 0)
 
@@ -110,7 +114,7 @@ def test_a_mask_over_pillows_limit_gets_our_message(tmp_path, monkeypatch):
     save(tmp_path / "mask.png", THIRDS)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with pytest.raises(ValueError, match="too many pixels, and the limit is"):
-        masks.read_mask(tmp_path / "mask.png")
+        masks.read_mask((tmp_path / "mask.png").read_bytes())
 
 
 def test_a_value_is_ignored_only_on_request(tmp_path):
@@ -181,3 +185,149 @@ def test_bad_masks_are_named(tmp_path):
 def test_a_picture_keeps_its_size(tmp_path):
     save(tmp_path / "wide.png", np.full((3, 5000), 9, np.uint8))
     assert data.read_picture(tmp_path / "wide.png", maps=3).shape == (3, 5000, 3)
+
+
+BLOBS = 255 * (discs((48, 64), np.array([[14, 15], [30, 44]]), 8) > 0).astype(np.uint8)
+RAMP = np.arange(256, dtype=np.uint8)[:, None].repeat(3, 1)
+
+
+def write_blobs(path, how):
+    if how == "white is zero":
+        tifffile.imwrite(path, BLOBS, photometric="miniswhite")
+    elif how == "array of truths":
+        tifffile.imwrite(path, BLOBS > 0)
+    elif how == "floats":
+        tifffile.imwrite(path, BLOBS.astype(np.float32))
+    elif how == "inverting table":
+        save(path, BLOBS, RAMP[::-1])
+    elif how == "inverted palette":
+        save(path, BLOBS // 255, WHITE_FIRST)
+    elif how == "black on white":
+        save(path, ~BLOBS)
+    elif how == "red on white":
+        save(path, np.dstack([BLOBS | 255, ~BLOBS, ~BLOBS]))
+    elif how in ("bilinear", "lanczos", "bilinear black on white"):
+        small = Image.fromarray(~BLOBS if "white" in how else BLOBS).resize((40, 30), 0)
+        small.resize((64, 48), Image.Resampling[how.split()[0].upper()]).save(path)
+    elif how == "shrunk":
+        large = Image.fromarray(BLOBS).resize((160, 120), 0)
+        large.resize((64, 48), Image.Resampling.BILINEAR).save(path)
+    else:
+        colour, _, quality = how.split()
+        pixels = BLOBS if colour == "grey" else np.dstack([BLOBS, 0 * BLOBS, 0 * BLOBS])
+        Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=int(quality))
+        Image.open(jpeg).save(path)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        *("white is zero", "array of truths", "floats", "inverting table", "inverted palette"),
+        *("black on white", "red on white", "bilinear", "lanczos", "bilinear black on white"),
+        *("shrunk", "grey jpeg 30", "grey jpeg 75", "grey jpeg 95", "grey jpeg 100", "red jpeg 80"),
+    ],
+)
+def test_two_blobs_are_two_objects_and_two_classes_however_they_were_saved(tmp_path, how):
+    save(tmp_path / "1.png", BLOBS)
+    write_blobs(tmp_path / "1_mask.tif", how)
+    found = data.load_objects(tmp_path).train
+    assert found.instances.max() == 2
+    assert np.mean(found.labels[0] != (BLOBS > 0)) < 0.03
+    classes = data.load_masks(tmp_path).train
+    assert len(classes.classes) == 2
+    if not re.search("on white|inverted|red", how):
+        assert classes.classes == ("0", "255")
+        np.testing.assert_array_equal(classes.labels, found.labels)
+
+
+def test_blends_of_three_classes_are_refused(tmp_path):
+    three = np.where(np.arange(64) < 30, BLOBS // 2, BLOBS)
+    blended = Image.fromarray(three).resize((100, 75), Image.Resampling.BILINEAR)
+    with pytest.raises(ValueError, match="Resize masks by nearest neighbour"):
+        data.load_masks(folder_with(tmp_path, np.asarray(blended)))
+
+
+def test_thin_classes_and_tiny_objects_that_touch_are_no_blends(tmp_path):
+    lines = np.zeros((30, 30), np.uint8)
+    lines[2::6], lines[5::12], lines[20:, :8] = 80, 160, 255
+    assert len(data.load_masks(folder_with(tmp_path / "a", lines)).train.classes) == 4
+    tiles = np.pad(np.arange(1, 101, dtype=np.uint8).reshape(10, 10).repeat(2, 0).repeat(2, 1), 9)
+    assert data.load_objects(folder_with(tmp_path / "b", tiles)).train.instances.max() == 100
+
+
+def test_cells_that_fill_the_frame_are_not_the_background(tmp_path):
+    cells = np.full((30, 30), 255, np.uint8)
+    cells[10], cells[:, 12] = 0, 0
+    assert data.load_objects(folder_with(tmp_path, cells)).train.instances.max() == 4
+
+
+def test_an_unclear_background_is_refused_until_it_is_given(tmp_path):
+    root = folder_with(tmp_path, BLOBS, ~BLOBS)
+    with pytest.raises(ValueError, match="--background=black or --background=white"):
+        data.load_objects(root)
+    for background, counts in ("black", [2, 1]), ("white", [1, 2]):
+        found = data.load_objects(root, background=background).train
+        assert found.instances.max((1, 2)).tolist() == counts
+
+
+@pytest.mark.parametrize("radius", [None, 4])
+def test_dots_in_masks_are_read_as_points(tmp_path, radius):
+    dots = np.zeros((30, 40), np.uint8)
+    dots[[5, 20], [7, 30]] = 255
+    folder_with(tmp_path, dots)
+    (tmp_path / "points.csv").write_text("path,x,y\nImages/0.png,7,5\nImages/0.png,30,20")
+    drawn, listed = (
+        data.load_objects(s, radius=radius).train for s in (tmp_path, tmp_path / "points.csv")
+    )
+    assert (drawn.fingerprint, drawn.reading) == (listed.fingerprint, listed.reading)
+
+
+@pytest.mark.parametrize(("tag", "width", "fits"), [(3, 12, False), (6, 10, False), (6, 12, True)])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+def test_a_mask_that_could_lie_either_way_is_refused(tmp_path, suffix, tag, width, fits):
+    exif = Image.Exif()
+    exif[274] = tag
+    Image.fromarray(THIRDS[:, :width]).save(tmp_path / f"1.{suffix}", exif=exif)
+    upright = np.rot90(THIRDS[:, :width], 2 if tag == 3 else -1)
+    save(tmp_path / "1_mask.png", upright)
+    if not fits:
+        with pytest.raises(ValueError, match="stored or on the upright image"):
+            data.load_masks(tmp_path)
+        Image.fromarray(THIRDS[:, :width]).save(tmp_path / "1_mask.png", exif=exif)
+    np.testing.assert_array_equal(data.load_masks(tmp_path).train.labels[0], upright)
+
+
+def test_the_exports_of_cvat_and_cellpose(tmp_path):
+    save(tmp_path / "cvat/JPEGImages/a.jpg", THIRDS)
+    save(tmp_path / "cvat/SegmentationClass/a.png", COLOURS[np.sign(THIRDS)])
+    save(tmp_path / "cvat/SegmentationObject/a.png", COLOURS[THIRDS])
+    assert data.load_masks(tmp_path / "cvat").train.classes == ("0", "#ff0000")
+    assert data.load_objects(tmp_path / "cvat").train.instances.max() == 2
+    for name in "a.tif", "a_masks.tif", "a_flows.tif", "b_img.tif", "b_cp_masks.png":
+        save(tmp_path / "cellpose" / name, THIRDS)
+    assert data.load_objects(tmp_path / "cellpose").train.instances.max((1, 2)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("folders", "counts"),
+    [
+        (["images/test_tube", "images/beaker"], [2, 0, 0]),
+        (["images/test_tube"], [1, 0, 0]),
+        (["images/dev board", "images/test tube"], [2, 0, 0]),
+        (["train/images/test_tube", "val2017/images"], [1, 1, 0]),
+        (["stage1_train/images", "stage1_test/images", "more/images"], [2, 0, 1]),
+        (["train/images", "test_hard/images"], [1, 0, 1]),
+    ],
+)
+def test_only_split_folders_make_splits(tmp_path, folders, counts):
+    for folder in folders:
+        save(tmp_path / folder / "1.png", THIRDS)
+        save(tmp_path / folder.replace("images", "masks") / "1.png", THIRDS)
+    assert [len(part or ()) for part in data.load_masks(tmp_path)] == counts
+
+
+def test_validation_and_test_masks_alone_are_refused(tmp_path):
+    for split in "val", "test":
+        folder_with(tmp_path / split, THIRDS)
+    with pytest.raises(ValueError, match="only validation and test"):
+        data.load_masks(tmp_path)

@@ -64,7 +64,7 @@ def test_a_turned_jpeg_is_upright_for_training_evaluation_and_prediction(save, t
 @pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff])
 @pytest.mark.parametrize("maps", [1, 3])
 def test_16_bits_are_kept(save, tmp_path, encode, maps):
-    pixels = DEEP[..., None].repeat(maps, axis=2)
+    pixels = np.dstack([DEEP, DEEP.T, DEEP][:maps])
     path = save("a/1.png", bytes(encode(pixels.squeeze())))
     train, _ = data.load(tmp_path)
     assert train.peak == 4095

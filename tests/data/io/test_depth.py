@@ -1,4 +1,6 @@
 import numpy as np
+import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 
 from deepconv import data
@@ -20,3 +22,86 @@ def test_depths_are_converted_by_their_full_scale(save):
 def test_resizing_keeps_16_bits(save):
     path = save("a.png", DEEP.repeat(8, 0).repeat(8, 1))
     assert_array_equal(read(path, (8, 8, 1), peak=4095)[::7, ::7, 0], DEEP)
+
+
+def tiff(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tifffile.imwrite(path, pixels, **options)
+    return path
+
+
+@pytest.mark.parametrize(("factor", "peak"), [(16, 255), (64, 255), (1, 255), (257, 4095)])
+def test_files_of_another_bit_depth_are_refused_by_every_reader(save, noise, factor, peak):
+    path = save("set/a/1.png", noise(8, 8).astype(np.uint16) * factor)
+    save("pairs/1_mask.png", np.eye(8, dtype=bool))
+    pairs = save("pairs/1.png", path.read_bytes()).parent
+    arrays = pairs.parent / "a.npz"
+    np.savez(arrays, images=data.load(path.parents[1])[0].images, labels=[0])
+    for reader in (
+        lambda: read(path, (4, 4, 1), peak=peak),
+        lambda: list(data.read_in_parts([path], (8, 8, 1), peak=peak)),
+        lambda: data.read_picture(path, peak=peak),
+        lambda: data.load_test(path.parents[1], (8, 8, 1), peak=peak),
+        lambda: data.load_test(arrays, (8, 8, 1), peak=peak),
+        lambda: data.load_masks(pairs, peak=peak),
+    ):
+        with pytest.raises(ValueError, match=r"like th(e training|ose)"):
+            reader()
+
+
+def test_a_somewhat_brighter_file_and_a_hot_pixel_keep_the_training_scale(save):
+    pixels = np.full((40, 40), 5000, np.uint16)
+    pixels[0, 0] = 65535
+    assert_array_equal(read(save("a.png", pixels), (40, 40, 1), peak=4095)[..., 0], pixels)
+
+
+def test_files_that_use_a_sliver_of_the_scale_are_pointed_out(save, tmp_path):
+    save("a/1.png", DEEP)
+    with pytest.warns(UserWarning, match="from 0 to 4000, and the training images from 0 to 65535"):
+        assert data.load_test(tmp_path, (2, 2, 1), peak=65535).images.max() == 4000
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [([0, 0.25, 1], "f4"), ([-1000, -500, 1000], "i2"), ([1e6, 1.25e6, 2e6 - 1], "f8")],
+)
+def test_measurements_are_read_on_the_scale_of_the_training_set(tmp_path, values, dtype):
+    tiff(tmp_path / "train/a/1.tif", np.array([values], dtype))
+    path = tiff(tmp_path / "test/a/1.tif", np.full((1, 3), values[1], dtype))
+    train, test = data.load(tmp_path)
+    assert train.reading == {"value_range": [values[0], values[2]]}
+    np.testing.assert_allclose(train.images.ravel() / train.peak, [0, 0.25, 1], atol=1e-4)
+    assert (test.images == train.images[0, 0, 1]).all()
+    assert_array_equal(read(path, (1, 3, 1), peak=train.peak, **train.reading), test.images[0])
+    with pytest.raises(ValueError, match="floating-point values"):
+        read(path, (1, 3, 1))
+    tiff(path, np.full((1, 3), 30 * values[2], dtype))
+    with pytest.raises(ValueError, match="scale it like those"):
+        data.load(tmp_path)
+
+
+def test_whole_numbers_saved_as_floats_suit_a_model_of_whole_numbers(tmp_path):
+    path = tiff(tmp_path / "a.tif", DEEP.astype(np.float32))
+    assert_array_equal(read(path, (2, 2, 1), peak=4095)[..., 0], DEEP)
+
+
+@pytest.mark.parametrize("bands", [2, 4, 5])
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}])
+def test_the_bands_of_an_array_are_channels(tmp_path, noise, bands, options):
+    pixels = noise(16, 12, bands)
+    tiff(tmp_path / "a/1.tif", pixels, **options)
+    assert_array_equal(data.load(tmp_path)[0].images[0], pixels)
+
+
+def test_an_opaque_fourth_band_suits_a_colour_model(tmp_path, noise):
+    pixels = noise(8, 8, 3)
+    path = tiff(tmp_path / "a.tif", np.dstack([pixels, np.full((8, 8), 255, np.uint8)]))
+    assert_array_equal(read(path, (8, 8, 3)), pixels)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_grey_saved_as_colour_is_grey(save, noise, tmp_path, suffix):
+    path = save(f"set/a/1.{suffix}", noise(8, 8, 1).repeat(3, 2))
+    assert_array_equal(data.load(tmp_path / "set")[0].images[0], read(path, (8, 8, 3))[..., :1])
+    save("set/a/1_mask.png", np.eye(8, dtype=bool))
+    assert data.load_masks(tmp_path / "set").train.image_shape == (8, 8, 1)

@@ -42,7 +42,7 @@ def test_every_unreadable_file_is_named(save, noise, tmp_path):
     png = save("train/a/misnamed.jpg", format="PNG").read_bytes()
     save("train/a/half.jpg", whole[: len(whole) // 2])
     save("train/a/half.png", png[:100])
-    save("train/a/float.tif", tiff(np.full((8, 8), 0.5, np.float32)))
+    save("train/a/float.tif", tiff(np.full((8, 8), np.nan, np.float32)))
     save("train/a/film.gif", save_all=True, append_images=[Image.new("RGB", (8, 8))])
     save("test/a/empty.png", b"")
     save("test/a/phone.heic", b"\0\0\0\x18ftypheic")

@@ -55,3 +55,24 @@ def test_a_bad_npz_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises((TypeError, ValueError), match=message):
         data.load(tmp_path / "a.npz")
+
+
+def test_npz_arrays_are_used_or_named(tmp_path, noise):
+    arrays = {
+        "x_train": noise(2, 8, 8),
+        "y_train": [0, 1],
+        "x_valid": noise(1, 8, 8),
+        "y_valid": [1],
+    }
+    np.savez(tmp_path / "a.npz", **arrays, x_test=noise(1, 8, 8), weights=[1, 2])
+    with pytest.warns(UserWarning, match="'x_test', 'weights' are not used"):
+        assert data.load_splits(tmp_path / "a.npz").validation.labels.tolist() == [1]
+    np.savez(tmp_path / "a.npz", **arrays, groups=[3, 4], valid_groups=[4])
+    with pytest.raises(ValueError, match="groups '4' among both"):
+        data.load(tmp_path / "a.npz")
+
+
+def test_npz_labels_in_two_spellings_are_refused(tmp_path, noise):
+    np.savez(tmp_path / "a.npz", images=noise(2, 8, 8), labels=["cat", "Cat"])
+    with pytest.raises(ValueError, match="two spellings"):
+        data.load(tmp_path / "a.npz")

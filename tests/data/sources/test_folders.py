@@ -77,6 +77,8 @@ def test_relative_folders(save, tmp_path, monkeypatch, source):
         (["train/a/1.png", "val/a/1.png", "valid/a/1.png"], "two folders for one split"),
         (["val/a/1.png", "test/a/1.png"], "only validation and test"),
         (["train/1.png", "test/1.png"], "have no labels"),
+        (["cat/1.png", "Cat./1.png"], "two spellings"),
+        (["train/1/1.png", "train/1.0/1.png"], "two spellings"),
         (["1.png"], "one folder per class"),
     ],
 )
@@ -93,3 +95,12 @@ def test_unlabelled_images_are_reported(save, tmp_path):
         save(name)
     with pytest.warns(UserWarning, match="Left out 1 image"):
         assert data.load(tmp_path)[1] is None
+
+
+def test_images_are_known_by_content_and_other_files_are_named(save, tmp_path):
+    save("a/1.tga")
+    save("b/scan", format="PNG")
+    save("c/1.dcm", b"\0" * 128 + b"DICM")
+    save("c/notes.txt", b"mine")
+    with pytest.warns(UserWarning, match=r"Left out 1 files .*1\.dcm'$"):
+        assert names(data.load(tmp_path)[0]) == ["a", "b"]

@@ -53,8 +53,31 @@ def test_a_table_with_splits_and_groups(save, pictures):
         (b'path,label\nb.png,"a\nc.png,b\n', "Close the quote"),
         (b"path,label\n", "lists no images"),
         ("path,label\nb.png,é".encode("cp1252"), "CSV UTF-8"),
+        (b"path,label\nb.png,1.0\nc.png,1", "two spellings"),
+        (b"path,label,split,group\nb.png,a,train,P1\nc.png,a,test,p1", "groups 'P1' among both"),
+        (b"path,label,split,Patient ID\nb.png,a,train,7\nc.png,a,val,7.0", "groups '7'"),
     ],
 )
 def test_an_unclear_table_is_refused_with_the_cause(save, pictures, text, message):
     with pytest.raises(ValueError, match=message):
         data.load(save("t.csv", text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("label", ["é", "Größe 5 µm", "crème brûlée", "€"])
+def test_the_encodings_of_spreadsheets(save, pictures, encoding, label):
+    text = f"path\tlabel\r\nb.png\t{label}\r\nc.png\tx\r\n"
+    assert names(data.load(save("t.txt", text.encode(encoding)))[0]) == [label, "x"]
+
+
+def test_spaces_that_look_alike_are_alike(save, pictures):
+    text = "path,label\nb.png,red fox\nc.png,red\u00a0fox\u200b\n007,\u00a0red fox"
+    train, _ = data.load(save("t.csv", text.encode()))
+    assert train.classes == ("red fox",)
+    assert train.with_classes(["a", "red\u00a0fox"]).labels.tolist() == [1, 1, 1]
+
+
+def test_a_patient_is_a_group_and_other_columns_are_named(save, pictures):
+    text = b"path,label,patient_id,is_valid\nb.png,a,7,True\nc.png,a,8,False"
+    with pytest.warns(UserWarning, match="columns 'is_valid' are not used"):
+        assert data.load(save("t.csv", text))[0].groups.tolist() == ["7", "8"]

@@ -1,0 +1,161 @@
+"""The channels and the scale of pixel values: chosen from the training files, and then kept."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_FLOAT_PEAK = 32767  # Half of uint16's range, so that later images may be brighter.
+_BRIGHTEST_OF_14_BITS = 16383
+_HOT_PIXEL_SHARE = 0.001
+_DIMMEST_SHARE = 1 / 8
+
+
+class Traits(NamedTuple):
+    """What an image holds before it is converted.
+
+    Attributes:
+        size: (height, width).
+        channels: 1 for grey, even if it was saved as RGB.
+        extremes: The least and the greatest value, unless it has 8 bits.
+        is_float: Whether the values are measurements that uint16 cannot hold.
+    """
+
+    size: tuple[int, int]
+    channels: int
+    extremes: tuple[float, float] | None
+    is_float: bool
+
+
+class Depth(NamedTuple):
+    """What the values of every image of a data set are made into.
+
+    Attributes:
+        channels: How many there are.
+        peak: The maximum pixel value. Images are uint16 if it is over 255.
+        value_range: The values of floating-point files that become 0 and `peak`.
+    """
+
+    channels: int
+    peak: int = 255
+    value_range: Sequence[float] | None = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.peak <= 255 else np.uint16)
+
+    def checked(self, pixels: np.ndarray) -> np.ndarray:
+        """A file's values as uint8 or uint16. Refuses those that seem to have another scale."""
+        if pixels.dtype == np.uint8:
+            return pixels
+        if self.value_range:
+            low, high = self.value_range
+            scaled = (pixels - np.float32(low)) * np.float32(self.peak / (high - low))
+            _refuse_outliers(pixels, (scaled < -self.peak) | (scaled > 2 * self.peak), low, high)
+            return np.rint(scaled.clip(0, np.iinfo(self.dtype).max)).astype(self.dtype)
+        brightest = pixels.max()
+        if pixels.dtype.kind == "f":
+            # Fiji converts to 32 bits without changing a value.
+            if (pixels % 1).any() or pixels.min() < 0 or brightest > np.iinfo(self.dtype).max:
+                raise ValueError(
+                    f"it holds floating-point values from {pixels.min():g} to {brightest:g}, where"
+                    f" whole numbers up to {self.peak} are expected; save it like the training"
+                    " files, or if those were such files too, give the model's value_range"
+                )
+            pixels = pixels.astype(self.dtype)
+        elif self.peak <= 255 and brightest <= _BRIGHTEST_OF_14_BITS and (pixels % 257).any():
+            raise ValueError(
+                f"it has 16 bits and values up to {brightest}, which may be dark or have only 12"
+                " or 14 bits, where 8 are expected; save it with 8 bits, scaled like the training"
+                " files"
+            )
+        if self.peak > 255 and brightest > 2 * self.peak:
+            _refuse_outliers(pixels, pixels > 2 * self.peak, 0, self.peak)
+        return pixels
+
+    def convert(self, pixels: np.ndarray) -> np.ndarray:
+        """Converts `checked` pixels between 8 and 16 bits, and between grey and RGB."""
+        if (pixels.itemsize > 1) != (self.peak > 255):
+            factor = np.float32(self.peak / np.iinfo(pixels.dtype).max)
+            pixels = np.rint(pixels * factor).astype(self.dtype)
+        found = pixels.shape[2]
+        if found == self.channels:
+            return pixels
+        if (found, self.channels) == (1, 3):
+            return pixels.repeat(3, axis=2)
+        if (found, self.channels) == (3, 1):
+            return np.rint((pixels * LUMA).sum(axis=2, keepdims=True)).astype(pixels.dtype)
+        if found == 4 and self.channels in (1, 3) and pixels[..., 3].min() >= self.peak:
+            return self.convert(pixels[..., :3])  # The fourth was opaque alpha after all.
+        raise ValueError(f"it has {found} planes or pages where {self.channels} are needed")
+
+    def warn_if_dim(self, traits: Iterable[Traits]) -> None:
+        """Points out files that all use a sliver of the scale, as 12 bits do of 16."""
+        extremes = np.array([one.extremes for one in traits if one.extremes])
+        low, high = self.value_range or (0, self.peak)
+        if len(extremes) and 0 < np.ptp(extremes) < _DIMMEST_SHARE * (high - low):
+            warnings.warn(
+                f"these images hold values from {extremes.min():g} to {extremes.max():g}, and the"
+                f" training images from {low:g} to {high:g}; unless they are just dark, scale"
+                " them like those",
+                stacklevel=2,
+            )
+
+
+class Wishes(NamedTuple):
+    """What the caller fixed of the images' size and `Depth`; the rest follows from the data."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    peak: int | None = None
+    value_range: Sequence[float] | None = None
+
+    def depth(self, traits: Counter[Traits]) -> Depth:
+        """The depth that loses nothing of images with these traits, where none was wished for."""
+        counts = Counter(one.channels for one in traits.elements())
+        channels = max(counts, key=counts.__getitem__, default=1)
+        channels = 3 if channels == 1 and 3 in counts else channels
+        extremes = np.array([one.extremes for one in traits if one.extremes])
+        value_range = self.value_range
+        if self.peak is None and not value_range and any(one.is_float for one in traits):
+            low, high = float(extremes.min()), float(extremes.max())
+            low = 0.0 if 0 <= low <= high / 2 else low
+            value_range = [low, high if high > low else low + 1]
+        peak = _FLOAT_PEAK if value_range else peak_for(extremes.max()) if len(extremes) else 255
+        return Depth(
+            channels if self.channels is None else self.channels,
+            peak if self.peak is None else self.peak,
+            value_range,
+        )
+
+
+def traits_of(pixels: np.ndarray) -> Traits:
+    """Describes one image, (height, width, channels)."""
+    height, width, channels = pixels.shape
+    if channels == 3:
+        red, green, blue = pixels[height // 2, width // 2].tolist()  # settles most files at once
+        if red == green == blue and (pixels[..., 1:] == pixels[..., :1]).all():
+            channels = 1
+    extremes = (float(pixels.min()), float(pixels.max())) if pixels.itemsize > 1 else None
+    return Traits((height, width), channels, extremes, pixels.dtype.kind == "f")
+
+
+def peak_for(brightest: float) -> int:
+    """Returns the top of the smallest bit depth, over 8, that holds a 16-bit value."""
+    return (1 << max(9, int(brightest).bit_length())) - 1
+
+
+def reading_of(depth: Depth) -> dict[str, list[float]]:
+    """What a model must remember of a depth, beside its channels and peak."""
+    return {"value_range": list(depth.value_range)} if depth.value_range else {}
+
+
+def _refuse_outliers(pixels: np.ndarray, outside: np.ndarray, low: float, high: float) -> None:
+    if outside.mean() > _HOT_PIXEL_SHARE:
+        raise ValueError(
+            f"it holds values from {pixels.min():g} to {pixels.max():g}, and the training images"
+            f" from {low:g} to {high:g}; scale it like those, or train on images as bright"
+        )

@@ -48,15 +48,17 @@ setup(
         "optax>=0.2.8",
         "pillow>=11.3",
         "platformdirs",
-        "pooch",
+        "requests",
         "safetensors",
         "scipy",
         "tensorflow-datasets>=4.9.7",
         "tifffile",
         "tqdm",
+        "urllib3>=2.2",  # the first that hands over what a broken connection did deliver
     ],
     extras_require={
         "cuda": ["jax[cuda13]"],
+        "cuda12": ["jax[cuda12]"],  # for a V100 or older, or a driver before 580
         "tensorflow": ["tensorflow"],  # to prepare a TFDS data set; reading one needs none
         "test": TEST,
         "lint": LINT,

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from deepconv.data.sets import downloads
+
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
@@ -19,6 +21,7 @@ def isolated(monkeypatch, tmp_path):
     for name in ("http_proxy", "https_proxy", "all_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
+    monkeypatch.setattr(downloads, "PAUSE_SECONDS", 0)
     monkeypatch.setenv("DEEPCONV_DATA", str(tmp_path / "data"))
 
 

@@ -101,6 +101,6 @@ def test_the_embedded_digits_are_balanced_and_unchanged():
 
 
 def test_importing_takes_no_heavy_library():
-    heavy = ["jax", "PIL", "scipy", "pooch", "grain", "tensorflow_datasets", "imagecodecs"]
+    heavy = ["jax", "PIL", "scipy", "requests", "grain", "tensorflow_datasets", "imagecodecs"]
     code = f"import sys, deepconv.data; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -55,6 +55,7 @@ CATALOGUE = {
     "casia": Entry(casia.read),
     "imagenet": Entry(imagenet.read, "imagenet2012", imagenet.read_tfds),
     "isbi2012": Entry(microscopy.read_isbi2012),
+    "isbi2012/contest": Entry(microscopy.read_isbi2012_contest),
     "nuclei": Entry(microscopy.read_nuclei),
     "scenes": Entry(scenes.read),
 }

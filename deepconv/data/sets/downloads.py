@@ -1,14 +1,23 @@
 """Fetches a publisher's files, with checksums, when they are not in place."""
 
+import collections
 import dataclasses
+import hashlib
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, TypeVar
 
+from deepconv import files
 from deepconv.data.io import archives
 
 T = TypeVar("T")
 SAMPLE_SUFFIX = "_sample"
+TIMEOUT_SECONDS = 30
+PAUSE_SECONDS = 1
+_TRIES = 3  # of one mirror in a row, with no progress
+_CHUNK_BYTES = 1 << 16
+_MOST_BYTES = 1 << 31  # over any published file, to stop a server that never does
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +57,8 @@ def read_or_fetch(
 
 def fetch(folder: Path, downloads: Sequence[Download]) -> None:
     """Downloads the files that the folder lacks. Only a file with the right checksum is kept."""
+    import filelock
+
     if folder.name.endswith(SAMPLE_SUFFIX):
         raise FileNotFoundError(
             f"{folder} lacks the files for this. A sample is never downloaded: put a part of the "
@@ -55,28 +66,103 @@ def fetch(folder: Path, downloads: Sequence[Download]) -> None:
         )
     missing = [download for download in downloads if not (folder / download.name).exists()]
     for index, download in enumerate(missing):
-        if failures := _try_mirrors(folder, download):
+        files.check_writable(folder, "choose another data folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.parent / f".{folder.name}.lock"):
+            failures = [] if (folder / download.name).exists() else _try_mirrors(folder, download)
+        if failures:
             addresses = [one.mirrors[0] + one.name for one in missing[index:]]
             raise FileNotFoundError(
                 "\n  ".join([f"Could not download {download.name}:", *failures])
-                + "\n  ".join([f"\nGet these files and put them in {folder}:", *addresses])
+                + "\n  ".join([f"\nTry again, or put these files in {folder}:", *addresses])
             )
 
 
 def _try_mirrors(folder: Path, download: Download) -> list[str]:
-    """Returns what went wrong at each mirror, or nothing once one has delivered."""
-    import pooch
+    """Takes the mirrors in turn for as long as the file grows, each from where the last stopped.
 
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=30)
-    failures = []
-    for mirror in download.mirrors:
-        url = mirror + download.name
+    Returns:
+        What last went wrong at each mirror, or nothing once the file is whole.
+    """
+    partial = folder / f".{download.name}{files.PARTIAL}"
+    partial.touch()
+    queue = collections.deque(mirror + download.name for mirror in download.mirrors)
+    failures: dict[str, str] = {}
+    setbacks: collections.Counter[str] = collections.Counter()
+    furthest: collections.Counter[str] = collections.Counter()
+    restarted = set()
+    while queue:
+        url, start = queue.popleft(), partial.stat().st_size
+        time.sleep(PAUSE_SECONDS * setbacks[url] ** 2)
         try:
-            pooch.retrieve(url, download.checksum, download.name, folder, downloader=downloader)
-        except OSError as error:  # First: an unusable proxy or address is a ValueError too.
-            failures.append(f"{url}: {error}")
-        except ValueError:
-            failures.append(f"{url}: wrong checksum")
-        else:
+            resumed = _append(url, partial)
+        except _Interrupted as error:
+            failures[url], size = str(error), partial.stat().st_size
+            has_grown = size > max(start, furthest[url])
+            setbacks[url] = 0 if has_grown else setbacks[url] + 1
+            furthest[url] = max(size, furthest[url]) if has_grown else furthest[url]
+            queue.extend([url] * (setbacks[url] < _TRIES))
+            continue
+        except _Refused as error:
+            failures[url] = str(error)
+            continue
+        if _has_checksum(partial, download.checksum):
+            partial.replace(folder / download.name)
             return []
-    return failures
+        partial.write_bytes(b"")
+        # If it only added to what was there, the fault may have lain in that.
+        if resumed and url not in restarted:
+            restarted.add(url)
+            furthest[url] = 0
+            queue.appendleft(url)
+        failures[url] = "wrong checksum"
+    if partial.stat().st_size < _CHUNK_BYTES:  # More is worth resuming from, on the next run.
+        partial.unlink()
+    return [f"{url}: {failure}" for url, failure in failures.items()]
+
+
+class _Refused(Exception):
+    """A mirror will not deliver."""
+
+
+class _Interrupted(Exception):
+    """A mirror may deliver if it is asked again."""
+
+
+def _append(url: str, partial: Path) -> bool:
+    """Fetches the rest of a file. Returns whether what was there before has been kept."""
+    import requests
+    import tqdm
+    import urllib3
+
+    start = partial.stat().st_size
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            status = response.status_code
+            if status == 416 and start:  # Nothing is left to fetch.
+                return True
+            if status not in (200, 206):
+                is_passing = status in (408, 429) or status >= 500
+                raise (_Interrupted if is_passing else _Refused)(f"{status} {response.reason}")
+            start *= status == 206
+            left = response.raw.length_remaining
+            total = left and start + left
+            how = {"unit": "B", "unit_scale": True, "disable": None}
+            with (
+                partial.open("ab" if start else "wb") as file,
+                tqdm.tqdm(desc=url.rpartition("/")[2], total=total, initial=start, **how) as bar,
+            ):
+                while file.tell() < _MOST_BYTES and (chunk := response.raw.read1(_CHUNK_BYTES)):
+                    bar.update(file.write(chunk))
+    except ValueError as error:  # First: an unusable proxy or address is a RequestException too.
+        raise _Refused(error) from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise _Interrupted(error) from None
+    return start > 0
+
+
+def _has_checksum(path: Path, checksum: str) -> bool:
+    algorithm, _, expected = checksum.rpartition(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm or "sha256").hexdigest() == expected

@@ -22,6 +22,8 @@ def write_bytes(path: Path, content: bytes, *, durable: bool = False) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:  # A full disk names no file, and other errors the partial one.
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -47,9 +49,20 @@ def check_writable(folder: Path, remedy: str = "choose another place") -> None:
 
 def write_json(path: Path, value: Any) -> None:
     """Replaces `path` with `value` as indented JSON."""
-    text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+    write_bytes(path, as_json(value), durable=True)
+
+
+def as_json(value: Any) -> bytes:
+    """The content that `write_json` gives a file."""
+    text = json.dumps(value, indent=1, ensure_ascii=False, default=_plain) + "\n"
     # A name from a folder that is not UTF-8 holds surrogates; this is JSON's escape for them too.
-    write_bytes(path, text.encode(errors="backslashreplace"), durable=True)
+    return text.encode(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):  # as the scalars and arrays of NumPy and JAX have
+        raise TypeError(f"{value!r} cannot be stored; give a number, text, or a list of those")
+    return value.tolist()
 
 
 def read_json(path: Path) -> Any:

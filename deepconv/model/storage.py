@@ -51,15 +51,21 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
     # Not with the members, which must stay equal to those in a committee's run folders.
     if members[0].reading:
         description["reading"] = dict(members[0].reading)
+    text = files.as_json(description)
     if not overwrite and (
         ((folder / WEIGHTS).exists() and (folder / WEIGHTS).read_bytes() != weights)
-        or ((folder / DESCRIPTION).exists() and not _holds(folder / DESCRIPTION, description))
+        or ((folder / DESCRIPTION).exists() and not _holds(folder / DESCRIPTION, text))
     ):
         raise FileExistsError(
             f"{folder} already holds another model; choose another folder, or pass overwrite=True"
         )
-    files.write_bytes(folder / WEIGHTS, weights, durable=True)
-    files.write_json(folder / DESCRIPTION, description)  # last: it marks the model as whole
+    # Replacing the description is the one step that switches from the old model to the new.
+    waiting = _waiting_weights(folder, description)
+    files.write_bytes(waiting, weights, durable=True)
+    files.write_bytes(folder / DESCRIPTION, text, durable=True)
+    waiting.replace(folder / WEIGHTS)
+    for left_by_a_kill in folder.glob(f".*.{WEIGHTS}"):
+        left_by_a_kill.unlink()
 
 
 def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> Model | Committee:
@@ -83,7 +89,8 @@ def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> M
     try:
         if description["format_version"] > FORMAT_VERSION:
             raise ValueError(f"deepconv {description['written_by']} wrote it; upgrade deepconv")
-        weights = (folder / WEIGHTS).read_bytes()
+        waiting = _waiting_weights(folder, description)
+        weights = (waiting if waiting.is_file() else folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{WEIGHTS} is damaged, or belongs to another model")
         empty = [_rebuild(description, member, net) for member in description["members"]]
@@ -99,9 +106,14 @@ def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> M
         raise ValueError(f"cannot load {folder}: it is damaged ({error!r})") from None
 
 
-def _holds(path: Path, description: dict[str, Any]) -> bool:
+def _waiting_weights(folder: Path, description: dict[str, Any]) -> Path:
+    """Where new weights lie until their description is in place, and after a kill just then."""
+    return folder / f".{int(description['weights_sha256'][:12], 16):x}.{WEIGHTS}"
+
+
+def _holds(path: Path, text: bytes) -> bool:
     try:
-        return files.read_json(path) == json.loads(json.dumps(description))
+        return files.read_json(path) == json.loads(text)
     except ValueError:
         return False
 
@@ -117,8 +129,8 @@ def _describe(model: Model) -> dict[str, Any]:
     } | ({"task": settings.describe(model.task)} if model.task else {})
 
 
-def _steps() -> Any:
-    """The preprocessing steps that this program has defined, a user's own among them."""
+def _subclasses(root: type) -> Any:
+    """The preprocessing steps or tasks that this program has defined, a user's own among them."""
 
     def kinds(base: type) -> Iterator[type]:
         kind: type
@@ -126,7 +138,7 @@ def _steps() -> Any:
             yield kind
             yield from kinds(kind)
 
-    named = {kind.__name__: kind for kind in kinds(image.Step)}
+    named = {kind.__name__: kind for kind in kinds(root)}
     return types.SimpleNamespace(__all__=list(named), **named)
 
 
@@ -140,13 +152,13 @@ def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: "nn.Module 
         {},
         input_shape=tuple(shared["input_shape"]),
         classes=tuple(shared["classes"]),
-        preprocess=settings.rebuild(member["preprocess"], image, _steps()),
+        preprocess=settings.rebuild(member["preprocess"], image, _subclasses(image.Step)),
         views=settings.rebuild(member["views"], image),
         peak=shared["peak"],
         pixel_type=shared["pixel_type"],
         draws=member["draws"],
         history=tuple(member["history"]),
-        task=settings.rebuild(member.get("task"), tasks),
+        task=settings.rebuild(member.get("task"), tasks, _subclasses(tasks.Task)),
         reading=dict(shared.get("reading", {})),
     )
     scores = nets.output_shape(net, model.net_input_shape)

@@ -1,6 +1,11 @@
+import dataclasses
+import errno
 import json
+import re
 import shutil
+from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -77,3 +82,37 @@ def test_damaged_weights_are_refused(copy, damage):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="holds no model"):
         dc.load(tmp_path)
+
+
+@pytest.mark.parametrize("steps", range(3))
+def test_an_interrupted_save_leaves_one_model_whole(stored_committee, tmp_path, monkeypatch, steps):
+    old, new = stored_committee.members
+    old.save(tmp_path)
+    replace, done = Path.replace, []
+
+    def failing(path, target):
+        if len(done) == steps:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        done.append(replace(path, target))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", failing)
+        with pytest.raises(OSError, match=re.escape(str(tmp_path)) if steps < 2 else "No space"):
+            new.save(tmp_path, overwrite=True)
+    assert str(dc.load(tmp_path).net) == str((old if steps < 2 else new).net)
+    old.save(tmp_path, overwrite=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "weights.safetensors"]
+
+
+def test_a_history_may_hold_arrays_and_a_task_may_be_your_own(stored_committee, tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Dice(dc.tasks.Segment):
+        smooth: float = 1.0
+
+    history = ({"loss": jnp.float32(0.5)},)
+    first = stored_committee.members[0]
+    dataclasses.replace(first, history=history, task=Dice(smooth=2)).save(tmp_path)
+    with pytest.raises(TypeError, match="cannot be stored"):
+        dataclasses.replace(first, history=({"loss": print},)).save(tmp_path, overwrite=True)
+    loaded = dc.load(tmp_path)
+    assert (loaded.history, loaded.task) == (({"loss": 0.5},), Dice(smooth=2))

@@ -82,7 +82,8 @@ def rand_error(mask: np.ndarray, guess: np.ndarray) -> float:
     """One minus the F-score of the pairs of pixels that two masks put in the same region.
 
     Class 0 parts the regions, and its pixels in `mask` are left out. Those in `guess` join the
-    nearest region, so that splits and mergers count but a border's width does not.
+    nearest region, so that splits and mergers count but a border's width does not. A region of
+    which less than half was found is missed: each pixel that was not is a region of its own.
 
     Example:
         >>> rand_error(np.array([[1, 1, 0, 1, 1]]), np.array([[1, 1, 1, 1, 1]]))
@@ -91,11 +92,15 @@ def rand_error(mask: np.ndarray, guess: np.ndarray) -> float:
     from scipy import ndimage
 
     true, found = regions(mask), regions(guess)
+    unfound = found == 0
+    is_missed = 2 * np.bincount(true.ravel(), unfound.ravel()) > np.bincount(true.ravel())
+    alone = unfound & is_missed[true] & (true > 0)
     if found.any():
         nearest = ndimage.distance_transform_edt(
-            found == 0, return_distances=False, return_indices=True
+            unfound, return_distances=False, return_indices=True
         )
         found = found[tuple(nearest)]
+    found[alone] = found.max() + 1 + np.arange(alone.sum())
     true, found = true[true > 0].astype(np.int64), found[true > 0]
 
     def pairs(names: np.ndarray) -> float:
@@ -103,4 +108,8 @@ def rand_error(mask: np.ndarray, guess: np.ndarray) -> float:
         return float(sizes @ (sizes - 1))
 
     either = pairs(true) + pairs(found)
-    return 1 - 2 * pairs(true * (int(found.max()) + 1) + found) / either if either else 0.0
+    return (
+        1 - 2 * pairs(true * (int(found.max()) + 1) + found) / either
+        if either
+        else float(alone.any())
+    )

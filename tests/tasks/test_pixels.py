@@ -189,6 +189,15 @@ def test_rand_error_ignores_the_width_of_a_border():
     assert rand_error(np.array([[1, 1, 1, 0, 1, 1, 1]]), np.array([[1, 1, 0, 0, 0, 1, 1]])) == 0
 
 
+@pytest.mark.parametrize("size", [1, 6])
+def test_a_missed_region_is_no_perfect_score(size):
+    mask, guess = np.zeros((2, 10, 10), int)
+    mask[:size, :size] = 1
+    assert rand_error(mask, guess) == 1
+    guess[9, 9] = 1
+    assert rand_error(mask, guess) == 1
+
+
 def test_a_wide_plateau_is_one_peak_and_a_valley_makes_two():
     height = np.zeros((30, 60))
     height[5:25, 3:25] = 0.9 + 0.1 * np.random.default_rng(0).random((20, 22))

@@ -10,6 +10,17 @@ DIP = 0.7
 """Two peaks are two objects if the map falls below this share of the lower one between them."""
 LOWEST_SCORE = 0.02
 _LEVELS = DIP * np.geomspace(LOWEST_SCORE, 0.98, 24)
+METHOD = (
+    "Take the largest probability of the classes after the first, and blur it with a Gaussian of"
+    f" standard deviation {SMOOTHING:g}, cut off at 4 deviations, over a mirrored border (cb|abc)."
+    " A summit is a pixel that reaches the threshold and is the largest of its 3x3 neighbours; its"
+    f" score is its height. The levels are {DIP} times {len(_LEVELS)} geometric steps from"
+    f" {LOWEST_SCORE} to 0.98, and a summit's level is the highest that is at most {DIP} times its"
+    " score. Keep a summit if it is the highest, or among equals the first row by row, in its"
+    " 8-connected area above that level. Its label is the likeliest class after the first at that"
+    " pixel. Move summits on the image's edge one pixel inwards."
+)
+"""`find_peaks` in words, for those who have only an exported model."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -92,11 +92,27 @@ class Depth(NamedTuple):
             return self.convert(pixels[..., :3])  # The fourth was opaque alpha after all.
         raise ValueError(f"it has {found} planes or pages where {self.channels} are needed")
 
+    @property
+    def method(self) -> str:
+        """`checked` and `convert` in words, for those who have only an exported model."""
+        low, high = self.value_range or (0, self.peak)
+        wide = f"from {low} to {high}" if self.peak > 255 else "from 0 to 65535"
+        return (
+            f"Scale values {wide}, or 8-bit ones from 0 to 255, to 0 to {self.peak}, and round."
+            + {
+                1: " Make colour grey as 0.299 R + 0.587 G + 0.114 B, rounded, after any resizing.",
+                3: " Give grey three equal channels. Their order is R, G, B.",
+            }.get(self.channels, "")
+        )
+
     def warn_if_dim(self, traits: Iterable[Traits]) -> None:
         """Points out files that all use a sliver of the scale, as 12 bits do of 16."""
         extremes = np.array([one.extremes for one in traits if one.extremes])
         low, high = self.value_range or (0, self.peak)
-        if len(extremes) and 0 < np.ptp(extremes) < _DIMMEST_SHARE * (high - low):
+        if not len(extremes) or self.peak < 1023:  # Training images may use little of a low peak.
+            return
+        used = np.ptp(extremes) if self.value_range else extremes.max()
+        if 0 < used < _DIMMEST_SHARE * (high - low):
             warnings.warn(
                 f"these images hold values from {extremes.min():g} to {extremes.max():g}, and the"
                 f" training images from {low:g} to {high:g}; unless they are just dark, scale"

@@ -48,6 +48,19 @@ class Form:
         return self.depth.convert(pixels)
 
 
+def method(height: int, width: int) -> str:
+    """How a file is brought to this size, in words, for those who have only an exported model."""
+    return (
+        f"Decode a JPEG after Pillow's Image.draft(None, ({max(height, width)},) * 2). Turn the"
+        " image upright as EXIF says, and lay it on white if it is transparent. Multiply its height"
+        f" and width by min({height} / height, {width} / width), round them (halves to even), and"
+        " resize it with Pillow's antialiased Image.BILINEAR. Put it in the middle of"
+        f" {height} rows and {width} columns, with the odd pixel below and to the right. Fill the"
+        " margins with each channel's upper median over the resized image's first and last row and"
+        " column, with the corners counted twice."
+    )
+
+
 def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """Resizes (height, width, channels) bilinearly, averaging over the pixels that it merges."""
     from PIL import Image

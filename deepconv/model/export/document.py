@@ -10,6 +10,8 @@ from onnx import helper
 
 import deepconv
 from deepconv import nets, ops, tasks
+from deepconv.data.io import resize
+from deepconv.data.io.depth import Depth
 from deepconv.model.export import pools, primitives
 from deepconv.model.export.graph import Graph, Tensor
 from deepconv.model.export.scanning import Tiling
@@ -56,11 +58,20 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
         producer_name="deepconv",
         producer_version=deepconv.__version__,
     )
-    extra = (
-        {"threshold": str(predictor.threshold)} if isinstance(predictor.task, tasks.Detect) else {}
-    )
-    helper.set_model_props(document, {"classes": json.dumps(predictor.classes)} | extra)
+    helper.set_model_props(document, _metadata(predictor))
     return document
+
+
+def _metadata(predictor: Predictor) -> dict[str, str]:
+    """All that is needed, beside the graph, to repeat `deepconv predict`."""
+    *size, channels = predictor.input_shape
+    depth = Depth(channels, predictor.peak, predictor.reading.get("value_range"))
+    metadata = {"classes": json.dumps(predictor.classes), "pixels": depth.method}
+    if isinstance(predictor.task, tasks.Detect):
+        metadata |= {"threshold": str(predictor.threshold), "peaks": tasks.peaks.METHOD}
+    if not isinstance(predictor.task, tasks.PixelTask):
+        metadata["resize"] = resize.method(*size)
+    return metadata
 
 
 def _check(predictor: Predictor) -> None:

@@ -1,6 +1,8 @@
 """The `deepconv` command. Each subcommand's file has `define`, for its flags, and `run`."""
 
 import argparse
+import dis
+import io
 import os
 import sys
 import warnings
@@ -31,6 +33,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a subcommand. A mistake is one message and a non-zero exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
@@ -41,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError) as error:
+        if isinstance(error, TypeError) and not _is_refusal(error):
+            raise
         sys.exit(f"error: {error}".replace("pass overwrite=True", "add --overwrite"))
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
@@ -48,6 +54,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit("error: out of memory. Train with a smaller --batch_size, --size or --net")
     except KeyboardInterrupt:
         sys.exit("Interrupted." + " The same command resumes." * (options.command == "train"))
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a `raise` in deepconv made an error. Any other TypeError is a bug, to be traced."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return bool(
+        last
+        and last.tb_frame.f_globals.get("__name__", "").startswith("deepconv.")
+        and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
 
 
 def _parser() -> _Parser:

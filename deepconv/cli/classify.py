@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 COLUMNS = ("path", "label", "confidence", "second_label", "second_confidence")
 
 
-def load(options: argparse.Namespace, form: dict[str, Any]) -> "dc.data.Splits":
+def load(
+    options: argparse.Namespace, form: dict[str, Any], seen: "dc.data.Seen | None"
+) -> "dc.data.Splits":
     """The data to train on, with a validation set held out if it has none."""
     splits = dc.data.load_splits(options.data, data_dir=options.data_dir, **form)
     if len(splits.train.classes) < 2:
@@ -23,7 +25,7 @@ def load(options: argparse.Namespace, form: dict[str, Any]) -> "dc.data.Splits":
         )
     if splits.validation is not None:
         return splits
-    return dc.data.Splits(*dc.training.hold_out(splits.train), splits.test)
+    return dc.data.Splits(*dc.training.hold_out(splits.train, seen=seen), splits.test)
 
 
 def recipe(

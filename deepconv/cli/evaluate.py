@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import warnings
 
 import deepconv as dc
 from deepconv.cli import classify, facts, flags, pixels, reports, tasks
@@ -28,7 +27,6 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     import jax
-    import numpy as np
 
     if options.report:
         reports.check_target(options.report, overwrite=options.overwrite)
@@ -37,20 +35,18 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"{options.model} has learned no classes yet; give it to train as --init")
     tasks.check_flags(options, task := tasks.of_model(model))
     steps = classify if task == "classify" else pixels
+    seen = dc.data.Seen.load(options.model)
     data = steps.load_test(options, model)
     result = dc.evaluate(model, data, key=jax.random.key(0))
-    hashes = reports.load_hashes(options.model)
-    if hashes is not None and (known := np.isin(dc.data.picture_hashes(data), hashes).sum()):
-        warnings.warn(
-            f"the model was trained on {known:,} of these {len(data):,} images; expect a higher"
-            " error on new ones",
-            stacklevel=1,
-        )
-    path = reports.write_evaluation(options, model, data, train=hashes, evaluation=result)
+    overlap = reports.overlap(model, data, result, seen)
+    path = reports.write_evaluation(options, model, data, train=seen, evaluation=result)
     reading = {name: value for name, value in data.reading.items() if name != "palette"}
     if options.json:
         figures = {"error": result.error, "count": result.count, **steps.figures(result)}
-        print(json.dumps(figures | reading | {"report": path and str(path)}))
+        print(json.dumps(figures | overlap | reading | {"report": path and str(path)}))
     else:
         facts.show(facts.of_reading(reading))
-        print(f"Error: {steps.summary(result)}" + f"\nReport: {path}" * bool(path))
+        print(f"Error: {steps.summary(result)}")
+        reports.print_unseen(overlap)
+        if path:
+            print(f"Report: {path}")

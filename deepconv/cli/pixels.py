@@ -13,14 +13,13 @@ def read(
     options: argparse.Namespace, task: str, model: "dc.model.Predictor | None" = None, **form: Any
 ) -> dict[str, "dc.data.Dataset"]:
     """The data's own splits, read as the flags say, and else as the labels of `model` were."""
-    is_alike = model and (tasks.of_model(model) != "classify")
     reader = dc.data.annotations.reader.Reader(
         task == "detect",
         options.ignore or None,
         options.radius,
         form.get("maps"),
         form.get("peak"),
-        model if is_alike else None,
+        model if model and tasks.of_model(model) != "classify" else None,
         options.background,
         options.units,
         form.get("value_range"),
@@ -28,11 +27,11 @@ def read(
     return dc.data.loading.read_annotated(options.data, options.data_dir, reader)
 
 
-def held_out(splits: "dc.data.Splits") -> "dc.data.Splits":
+def held_out(splits: "dc.data.Splits", seen: "dc.data.Seen | None") -> "dc.data.Splits":
     """The data to train on. A tenth is held out if nothing else is there to be scored."""
     if splits.validation or splits.test or len(splits.train) < _FEWEST_IMAGES_TO_SPLIT:
         return splits
-    return dc.data.Splits(*dc.training.hold_out(splits.train))
+    return dc.data.Splits(*dc.training.hold_out(splits.train, seen=seen))
 
 
 def recipe(

@@ -6,12 +6,11 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, flags, scanning, tasks
+from deepconv.cli import classify, flags, reports, scanning, tasks
 
 EXAMPLES = """
   deepconv predict model picture.jpg
@@ -44,15 +43,14 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     model = dc.load(options.model)
     tasks.check_flags(options, task := tasks.of_model(model))
-    header = _encoded([scanning.COLUMNS.get(task, classify.COLUMNS)])
-    if options.csv and not options.overwrite:
-        _refuse_foreign(options.csv, header)
-    folders = (options.csv and options.csv.parent, options.masks, options.overlays)
-    for folder in filter(None, folders):
+    if options.csv:
+        reports.check_target(options.csv, overwrite=options.overwrite)
+    for folder in filter(None, (options.masks, options.overlays)):
         files.check_writable(folder)
     paths = dc.data.find_images(options.paths)
     scale = tasks.scale_of(model)
-    parts, count, unreadable = [header], 0, None
+    parts = [_encoded([scanning.COLUMNS.get(task, classify.COLUMNS)])]
+    count, unreadable = 0, None
     try:
         if task == "classify":
             for read, images in dc.data.read_in_parts(paths, model.input_shape, **scale):
@@ -86,11 +84,3 @@ def _encoded(rows: Iterable[Sequence[str | float]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
     return text.getvalue().encode(errors="surrogateescape")
-
-
-def _refuse_foreign(path: Path, header: bytes) -> None:
-    """Spares the work where the file cannot turn out to hold these very predictions."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(header)) != header:
-                raise FileExistsError(f"{path} exists; choose another name, or add --overwrite")

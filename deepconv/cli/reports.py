@@ -1,42 +1,39 @@
-"""Where reports go, and the hashes by which they recognise a model's training pictures."""
+"""Where reports go, and what the commands say of images that a model was trained on."""
 
 import argparse
-import io
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import deepconv as dc
 from deepconv import files
 
-if TYPE_CHECKING:
-    import numpy as np
-
 REPORT = "report.html"
-HASHES = "training_hashes.npy"
 
 
-def save_hashes(train: "dc.data.Dataset", folder: Path) -> None:
-    """Lets `evaluate` recognise the pictures that a model was trained on."""
-    import numpy as np
+def overlap(
+    model: "dc.model.Predictor", data: "dc.data.Dataset", result: Any, seen: "dc.data.Seen | None"
+) -> dict[str, Any]:
+    """Warns of examples that training gave away. Returns their count, and the error of the rest."""
+    if seen is None or not (shared := seen.covers(data)).any():
+        return {}
+    warnings.warn(
+        f"the model was trained on {shared.sum():,} of these {len(data):,} images, or on their"
+        " copies or groups; expect a higher error on new ones",
+        stacklevel=1,
+    )
+    error = dc.plots.reports.error_without(shared, model, data, result)
+    return {"seen_count": int(shared.sum()), "unseen_error": error}
 
-    hashes = io.BytesIO()
-    np.save(hashes, np.unique(dc.data.picture_hashes(train)))
-    files.write_bytes(folder / HASHES, hashes.getvalue())
 
-
-def load_hashes(folder: Path) -> "np.ndarray | None":
-    """What `save_hashes` wrote; None for a model that was saved from Python."""
-    import numpy as np
-
-    try:
-        return np.asarray(np.lib.format.open_memmap(folder / HASHES, "r"), np.uint64)
-    except (OSError, ValueError, TypeError):
-        return None
+def print_unseen(figures: dict[str, Any]) -> None:
+    """Prints the second figure of `overlap`, if there is one."""
+    if (error := figures.get("unseen_error")) is not None:
+        print(f"Without the {figures['seen_count']:,} seen in training: {error:.2f}%")
 
 
 def check_target(path: Path, *, overwrite: bool) -> None:
-    """Refuses a --report that cannot be written, before any image is scored."""
+    """Refuses a file that cannot be written, before any image is scored."""
     if path.exists() and not path.is_file():
         raise FileExistsError(f"{path} is a folder or a device; give the name of a file")
     if path.exists() and not overwrite:

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import functools
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -81,12 +82,13 @@ def run(options: argparse.Namespace) -> None:
     if size < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
+    ancestors = _seen_by(options.init) if options.init else None
     form = _form(options, start, None if preprocessing else net)
     if options.task == "classify":
-        splits = classify.load(options, form)
+        splits = classify.load(options, form, ancestors)
     else:
         parts = pixels.read(options, options.task, start, **form)
-        splits = pixels.held_out(dc.data.loading.for_training(options.data, parts))
+        splits = pixels.held_out(dc.data.loading.for_training(options.data, parts), ancestors)
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
@@ -108,7 +110,7 @@ def run(options: argparse.Namespace) -> None:
         if isinstance(model, dc.Committee):
             model = dc.load(options.out)  # an earlier call may have saved a larger one
             _join_metrics(model, options.out)
-        _conclude(model, splits, options.out)
+        _conclude(model, splits, dc.data.Seen.of(splits.train, ancestors), options.out)
 
 
 def holds_run(folder: Path) -> bool:
@@ -132,20 +134,34 @@ def _default_task(source: str, start: "dc.model.Predictor | None") -> str:
     return task
 
 
-def _conclude(model: "dc.model.Predictor", splits: "dc.data.Splits", out: Path) -> None:
+def _seen_by(folder: Path) -> "dc.data.Seen | None":
+    if (seen := dc.data.Seen.load(folder)) is None:
+        warnings.warn(
+            f"{folder} does not record what it was trained on; any of those images that are held"
+            " out or tested here will flatter the error",
+            stacklevel=1,
+        )
+    return seen
+
+
+def _conclude(
+    model: "dc.model.Predictor", splits: "dc.data.Splits", seen: "dc.data.Seen", out: Path
+) -> None:
     """Scores a trained model, and writes its report."""
     import jax
 
     scored = {"Validation": splits.validation, "Test": splits.test}
     parts = {name: data for name, data in scored.items() if data} or {"Training": splits.train}
     summary = pixels.summary if model.task else classify.summary
-    reports.save_hashes(splits.train, out)
+    seen.save(out)
     for name, data in parts.items():
         result = dc.evaluate(model, data, key=jax.random.key(0))
         print(f"{name} error: {summary(result)}", flush=True)
+        if data is not splits.train:
+            reports.print_unseen(reports.overlap(model, data, result, seen))
     title = f"{out.resolve().name}: {name.lower()} set"
     path = out / reports.REPORT
-    reports.write_own(path, model, data, evaluation=result, train=splits.train, title=title)
+    reports.write_own(path, model, data, evaluation=result, train=seen, title=title)
     print(f"Model: {out}\nReport: {path}")
 
 
@@ -153,7 +169,8 @@ def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
     if not holds_run(out):
-        for name in (dc.training.folders.METRICS, reports.REPORT, reports.HASHES):
+        seen = dc.data.seen
+        for name in (dc.training.folders.METRICS, reports.REPORT, seen.HASHES, seen.SIGNATURES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import checks, lazy, limits, splits
+from deepconv.data import checks, copies, lazy, limits, splits
 from deepconv.data.io.depth import peak_for
 from deepconv.data.lazy import LazyImages
 from deepconv.data.names import class_name, listed
@@ -146,6 +146,23 @@ class Dataset:
             hasher.update(np.ascontiguousarray(self.instances).data)
         return hasher.hexdigest()[:16]
 
+    @functools.cached_property
+    def signatures(self) -> copies.Signatures:
+        """What copies of the examples are known by."""
+        return copies.Signatures.of(self.images, self.labels, self.classes, self.peak)
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """A number for each example, which it shares with its copies and with its group.
+
+        Every automatic split keeps the examples with one number on one side.
+        """
+        originals = copies.find(self.signatures, self.images)
+        if self.groups is None:
+            return originals
+        groups = np.unique(self.groups, return_inverse=True)[1]
+        return copies.connected(len(self), np.stack([groups, groups[originals]]))[groups]
+
     def take(self, indices: ArrayLike | slice) -> "Dataset":
         """Returns the examples that indices, a slice or a boolean array pick; not `official`.
 
@@ -153,8 +170,8 @@ class Dataset:
         """
         rows = np.atleast_1d(np.arange(len(self))[_as_index(indices)])
         size = len(rows) * math.prod(self.image_shape) * self.images.dtype.itemsize
-        copies = self.in_memory and size <= limits.MEMORY_BUDGET
-        images = self.images[rows] if copies else lazy.Selection(self.images, rows)
+        is_copied = self.in_memory and size <= limits.MEMORY_BUDGET
+        images = self.images[rows] if is_copied else lazy.Selection(self.images, rows)
         groups = None if self.groups is None else self.groups[rows]
         files = None if self.files is None else self.files[rows]
         return dataclasses.replace(
@@ -172,14 +189,23 @@ class Dataset:
             raise ValueError(f"The limit must be at least 1 example, not {count}.")
         if count >= len(self):
             return self
-        part = self.take(splits.balanced(self._strata, self.groups, count))
+        part = self.take(splits.balanced(splits.strata_of(self.labels), self.groups, count))
         opened = f"{self.source[:-1]}, " if self.source.endswith(")") else f"{self.source} ("
         return part.named(f"{opened}first {count:,})".lstrip())
 
-    def split(self, share: float, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(
+        self, share: float, *, seed: int = 0, keep: ArrayLike = False
+    ) -> tuple["Dataset", "Dataset"]:
         """Holds out about `share` of each class, for validation.
 
-        Groups stay whole, and every class keeps at least one example to train on.
+        An example, its copies and its group stay on one side, and every class keeps at least one
+        example to train on.
+
+        Args:
+            share: Between 0 and 1.
+            seed: Decides which examples.
+            keep: Whether each example must stay in the rest, as those that a model to start from
+                has `Seen`.
 
         Returns:
             The rest and the held-out part. Both keep `source`, `official` and `comparable`.
@@ -187,17 +213,13 @@ class Dataset:
         if not 0 < share < 1:
             raise ValueError(f"share={share} must lie between 0 and 1, such as 0.1 for a tenth.")
         rng = np.random.default_rng(seed)
-        if self.groups is None:
-            held = splits.held_out_examples(rng, self._strata, share)
-        else:
-            held = splits.held_out_groups(rng, self._strata, self.groups, share)
-        if self.labels.ndim == 3:
-            held = splits.sparing_classes(held, self.labels, self.groups)
+        kept, grouped = np.broadcast_to(np.asarray(keep, bool), len(self)), self.groups is not None
+        held = splits.held_out(rng, self.labels, self.units, share, keep=kept, grouped=grouped)
         if not held.any():
             unit = "example" if self.groups is None else "group"
             raise ValueError(
-                f"Nothing can be held out of {self}: every {unit} is the only one of a class. "
-                "Add examples, or give a validation set."
+                f"Nothing can be held out of {self}: every {unit} is the only one of a class, but "
+                "for copies and those to keep. Add examples, or give a validation set."
             )
         rest, held_out = (
             self.take(rows).named(self.source, official=self.official, comparable=self.comparable)
@@ -226,10 +248,6 @@ class Dataset:
         renamed = copy.copy(self)  # Unlike `dataclasses.replace`, this keeps the fingerprint.
         vars(renamed).update(source=source, official=official, comparable=official or comparable)
         return renamed
-
-    @property
-    def _strata(self) -> np.ndarray:
-        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int32)
 
 
 class Splits(NamedTuple):

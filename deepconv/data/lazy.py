@@ -13,7 +13,8 @@ _CHUNK_BYTES = 1 << 24
 class LazyImages(Protocol):
     """What a `Dataset` needs of images that are not one array.
 
-    An optional `fingerprint` string saves reading them all in order to identify them.
+    An optional `fingerprint` string saves reading them all in order to identify them, and optional
+    `spectra` in order to find copies.
     """
 
     @property
@@ -46,6 +47,11 @@ class Selection:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         return self.whole[self._indices[index]]
+
+    @property
+    def spectra(self) -> np.ndarray | None:
+        known = getattr(self.whole, "spectra", None)
+        return None if known is None else known[self._indices]
 
     @property
     def fingerprint(self) -> str:

@@ -19,7 +19,47 @@ def spread(labels: np.ndarray, count: int) -> np.ndarray:
     return order[balanced(labels[order], None, count)]
 
 
-def held_out_examples(rng: np.random.Generator, labels: np.ndarray, share: float) -> np.ndarray:
+def held_out(
+    rng: np.random.Generator,
+    labels: np.ndarray,
+    units: np.ndarray,
+    share: float,
+    *,
+    keep: np.ndarray,
+    grouped: bool,
+) -> np.ndarray:
+    """Marks about `share` of each class, in whole units, but none with an example to `keep`.
+
+    Args:
+        rng: Decides which.
+        labels: A label or a mask for each example.
+        units: As `Dataset.units`.
+        share: Of all the examples; but at most half of those that are free to go, if some are not.
+        keep: Whether each example must stay.
+        grouped: Whether the units are groups, and not just examples with their copies.
+    """
+    held = np.zeros(len(labels), bool)
+    free = np.flatnonzero(~np.isin(units, units[keep]))
+    if not len(free):
+        return held
+    strata = strata_of(labels)
+    share = max(share, min(0.5, share * (len(labels) / len(free))))
+    if grouped:
+        held[free] = _held_out_groups(rng, strata[free], units[free], share)
+    else:
+        firsts = free[units[free] == free]
+        held = np.isin(units, firsts[_held_out_examples(rng, strata[firsts], share)])
+    if labels.ndim == 3 or not np.isin(labels[held], labels[~held]).all():
+        return sparing_classes(held, labels.reshape(len(labels), -1), units)
+    return held
+
+
+def strata_of(labels: np.ndarray) -> np.ndarray:
+    """The labels; or zeros, for masks."""
+    return labels if labels.ndim == 1 else np.zeros(len(labels), np.int32)
+
+
+def _held_out_examples(rng: np.random.Generator, labels: np.ndarray, share: float) -> np.ndarray:
     """Marks `share` of each class, but never the last example of one."""
     counts = np.bincount(labels)
     quota = np.floor(share * counts).astype(int)
@@ -33,7 +73,7 @@ def held_out_examples(rng: np.random.Generator, labels: np.ndarray, share: float
     return held
 
 
-def held_out_groups(
+def _held_out_groups(
     rng: np.random.Generator, labels: np.ndarray, groups: np.ndarray, share: float
 ) -> np.ndarray:
     """Marks whole groups that come near to `share` of each class, but never all of a class."""
@@ -53,15 +93,14 @@ def held_out_groups(
     return held
 
 
-def sparing_classes(held: np.ndarray, masks: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """`held` without the images, and their groups, that the rest needs to show every class."""
-    groups = np.arange(len(held)) if groups is None else groups
+def sparing_classes(held: np.ndarray, masks: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """`held` without the images, and their units, that the rest needs to show every class."""
     shown = [set(np.flatnonzero(np.bincount(mask[mask >= 0])).tolist()) for mask in masks]
     kept = set[int]().union(*(shown[index] for index in np.flatnonzero(~held)))
     for index in np.flatnonzero(held):
         if not shown[index] <= kept:
             kept |= shown[index]
-            held = held & (groups != groups[index])
+            held = held & (units != units[index])
     return held
 
 

@@ -1,5 +1,6 @@
 """One web page on how a model does."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from deepconv import files
-from deepconv.data import Dataset, picture_hashes
+from deepconv.data import Dataset, Seen
 from deepconv.model import Evaluation, Predictor, evaluate
 from deepconv.plots import errors, lines, page, sheets
 from deepconv.plots.overlays import overlays
@@ -23,7 +24,7 @@ def report(
     model: Predictor,
     data: Dataset,
     *,
-    train: Dataset | np.ndarray | None = None,
+    train: Dataset | Seen | np.ndarray | None = None,
     evaluation: Any = None,
     title: str = "Evaluation",
     overwrite: bool = False,
@@ -34,7 +35,7 @@ def report(
         path: The file to write.
         model: A model or a committee.
         data: What to evaluate it on.
-        train: The training set, or its `picture_hashes`, to find pictures that are in both.
+        train: The training set, a `Seen` or `picture_hashes`, to find images that are in both.
         evaluation: `evaluate(model, data)`, if you have it already.
         title: The page's heading.
         overwrite: Whether to replace another file at `path`.
@@ -42,14 +43,29 @@ def report(
     if isinstance(model.task, Reconstruct):
         raise TypeError("an auto-encoder has no classes to report on; draw it with filters(model)")
     evaluation = evaluation or evaluate(model, data)
+    seen = Seen.of(train) if isinstance(train, Dataset) else train
+    seen = Seen(seen) if isinstance(seen, np.ndarray) else seen
+    root = _common_folder([data, seen.data if seen else None])
     parts = (
         _scanning(model, data, evaluation)
         if model.task
-        else _classifying(model, data, train, evaluation)
+        else _classifying(model, data, evaluation, root)
     )
+    parts.append(_duplicates(model, data, seen, evaluation, root))
     content = page.document(title, parts).encode(errors="backslashreplace")
     files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
     return evaluation
+
+
+def error_without(
+    left_out: np.ndarray, model: Predictor, data: Dataset, evaluation: Any
+) -> float | None:
+    """The error of an evaluation once the marked examples are left out; None if all are."""
+    if left_out.all():
+        return None
+    if isinstance(evaluation, Evaluation):
+        return 100 * float(evaluation.wrong[~left_out].mean())
+    return evaluate(model, data.take(~left_out)).error
 
 
 def _scanning(model: Predictor, data: Dataset, result: Segmentation | Detection) -> list[str]:
@@ -63,9 +79,7 @@ def _scanning(model: Predictor, data: Dataset, result: Segmentation | Detection)
     ]
 
 
-def _classifying(
-    model: Predictor, data: Dataset, train: Dataset | np.ndarray | None, evaluation: Evaluation
-) -> list[str]:
+def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: Path) -> list[str]:
     return [
         _summary(model, data, evaluation),
         *_training(model, evaluation),
@@ -75,10 +89,9 @@ def _classifying(
             page.picture(errors.confusion(evaluation), "Confusion matrix"),
         ),
         _classes(evaluation),
-        _mistakes(data, evaluation),
+        _mistakes(data, evaluation, root),
         _rejection(evaluation),
         *_filters(model),
-        _duplicates(data, train, evaluation),
     ]
 
 
@@ -126,13 +139,13 @@ def _classes(evaluation: Evaluation) -> str:
     )
 
 
-def _mistakes(data: Dataset, evaluation: Evaluation) -> str:
+def _mistakes(data: Dataset, evaluation: Evaluation, root: Path) -> str:
     def guess(index: int, rank: int) -> str:
         name = evaluation.classes[evaluation.guesses[index, rank]]
         return f"{name} ({evaluation.confidences[index, rank]:.0%})"
 
     rows = [
-        (_name(data, i), evaluation.classes[evaluation.labels[i]], guess(i, 0), guess(i, 1))
+        (_name(data, i, root), evaluation.classes[evaluation.labels[i]], guess(i, 0), guess(i, 1))
         for i in evaluation.mistakes()[:MOST_MISTAKES]
     ]
     figure = errors.mistakes(evaluation, data.images, most=MOST_MISTAKES)
@@ -169,29 +182,45 @@ def _filters(model: Predictor) -> list[str]:
     return [page.section("Filters", "The kernels of the first trained convolution.", figure)]
 
 
-def _duplicates(data: Dataset, train: Dataset | np.ndarray | None, evaluation: Evaluation) -> str:
-    title = "Duplicates of training pictures"
-    if train is None:
+def _duplicates(
+    model: Predictor, data: Dataset, seen: Seen | None, evaluation: Any, root: Path
+) -> str:
+    title = "Duplicates of training images"
+    if seen is None:
         return page.section(title, "Not looked for: the training set was not given.")
-    trained = picture_hashes(train) if isinstance(train, Dataset) else train
-    own = picture_hashes(data)
-    shared = np.isin(own, trained)
+    shared = seen.covers(data)
     if not shared.any():
-        return page.section(title, "None of these images has the pixels of a training image.")
-    text = f"{shared.sum():,} of these {len(data):,} images are in the training set too."
-    if not shared.all():
-        text += f" Without them the error is {evaluation.wrong[~shared].mean():.2%}."
+        return page.section(title, "None of these is a training image, or a copy of one.")
+    text = (
+        f"{shared.sum():,} of these {len(data):,} images are in the training set too, as they are,"
+        " as copies or by their group."
+    )
+    if (error := error_without(shared, model, data, evaluation)) is not None:
+        text += f" Without them the error is {error:.2f}%."
     shown = np.flatnonzero(shared)[:MOST_ROWS]
-    header = ["Image", "Label"]
-    rows = [[_name(data, i), evaluation.classes[evaluation.labels[i]]] for i in shown]
-    if isinstance(train, Dataset):
-        order = np.argsort(trained, kind="stable")
+    header, rows = ["Image", "Label"], [_entry(data, index, root) for index in shown]
+    if train := seen.data:
         header += ["Training image", "Its label"]
-        for row, twin in zip(rows, order[np.searchsorted(trained[order], own[shown])], strict=True):
-            row += [_name(train, twin), train.classes[train.labels[twin]]]
+        for row, twin in zip(rows, seen.twins(data)[shown], strict=True):
+            row += _entry(train, twin, root) if 0 <= twin < len(train) else ["", ""]
     figure = sheets.sheet({"in both": data.images[shown[:12]]})
     return page.section(title, text, page.picture(figure, title), page.table(header, rows))
 
 
-def _name(data: Dataset, index: int) -> str:
-    return f"number {index}" if data.files is None else str(data.files[index])
+def _entry(data: Dataset, index: int, root: Path) -> list[str]:
+    label = data.classes[data.labels[index]] if data.labels.ndim == 1 else "a mask"
+    return [_name(data, index, root), label]
+
+
+def _common_folder(sets: list[Dataset | None]) -> Path:
+    """Where paths start in a report, which may be passed on and should not show the rest."""
+    paths = (path for data in sets if data and data.files is not None for path in data.files)
+    folders = {str(path).rpartition(os.sep)[0] for path in paths}
+    levels = zip(*(Path(folder).absolute().parts for folder in folders), strict=False)
+    return Path(*(same[0] for same in itertools.takewhile(lambda n: len(set(n)) == 1, levels)))
+
+
+def _name(data: Dataset, index: int, root: Path) -> str:
+    if data.files is None:
+        return f"number {index}"
+    return str(Path(*Path(str(data.files[index])).absolute().parts[len(root.parts) :]))

@@ -35,8 +35,8 @@ class Detect(PixelTask):
             that the net gets most wrong. They count five times.
         threshold: The least score of a peak. If None, a tenth of the images are kept from training,
             and the trained model's task holds the threshold with the best F1 on them. If no image
-            with objects can be spared without losing a class, all serve for both. The data's
-            groups stay whole.
+            with objects can be spared without losing a class, all serve for both. Groups and
+            copies stay together.
     """
 
     balance: float = 0.5
@@ -86,10 +86,11 @@ class Detect(PixelTask):
 
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
         """The images to train on, and those for the threshold. Both get some that have objects."""
-        named = np.arange(len(data)) if data.groups is None else data.groups
-        groups = np.unique(named, return_inverse=True)[1]
+        if self.threshold is not None:
+            return data, data
+        groups = np.unique(data.units, return_inverse=True)[1]
         has_objects = np.bincount(groups, data.labels.max((1, 2)) > 0) > 0
-        if self.threshold is not None or has_objects.sum() < 2:
+        if has_objects.sum() < 2:
             return data, data
         rng = np.random.default_rng(0)
         chosen = np.zeros(len(has_objects), bool)

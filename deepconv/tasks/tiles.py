@@ -33,7 +33,7 @@ class PixelTask(Task):
         tile: The most pixels along the side of the area whose windows make one example.
         stride: The most pixels between the windows of a tile that are trained on. Next-door windows
             teach nearly the same, and leaving them out spares the later layers' work.
-        balance: A class is weighted by its share of the pixels to the power of minus this: 1 makes
+        balance: A class's weight is `share ** -balance`, by its share of the pixels: 1 makes
             all classes count alike, and 0 all pixels. The probabilities stay calibrated.
         symmetric: Whether scanning averages over the eight flips and turns, unless told otherwise.
     """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deepconv import image, nets, tasks
-from deepconv.data import Dataset
+from deepconv.data import Dataset, Seen
 from deepconv.model import Predictor
 from deepconv.model.model import net_input_shape
 from deepconv.nets import modern
@@ -64,13 +64,15 @@ def default_recipe(train: Dataset, *, start: Predictor | None = None, **settings
     return given.replace(**{name: value for name, value in chosen.items() if name not in settings})
 
 
-def hold_out(train: Dataset) -> tuple[Dataset, Dataset | None]:
+def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Dataset | None]:
     """Splits off a tenth of each class for validation, but at most about 2,500 images.
 
-    The second part is None if no image can be spared.
+    What a model to start from has `seen` stays in the first part. The second is None if no image
+    can be spared.
     """
+    keep = False if seen is None else seen.covers(train)
     try:
-        return train.split(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(train)))
+        return train.split(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(train)), keep=keep)
     except ValueError:
         return train, None
 

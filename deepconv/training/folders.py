@@ -18,7 +18,7 @@ MEMBERS = "members"
 def check(folder: Path, identity: dict[str, Any]) -> None:
     """Refuses a folder that holds anything but the run of this `identity`."""
     if not (folder / IDENTITY).exists():
-        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS):
+        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, f"{MEMBERS}/0/{IDENTITY}"):
             if (folder / name).exists():
                 raise FileExistsError(f"{folder} already has a {name}; choose another folder")
         return

@@ -50,7 +50,8 @@ def test_the_report_is_whole_and_names_stay_text(trained, arrows):
     assert len(page.sources) == 6
     assert all(source.startswith("data:image/png;base64,") for source in page.sources)
     assert not page.tags & {"b", "i", "script", "link"}
-    copy, original = arrows / "test/=1+1/<i>copy1.png", arrows / "train/<b>left/0.png"
+    copy, original = "test/=1+1/<i>copy1.png", "train/<b>left/0.png"
+    assert str(arrows.parent) not in page.text
     assert f"{copy}\n=1+1\n{original}\n<b>left\n" in page.text
     assert "2 of these 32 images are in the training set too" in page.text
     assert "=1+1\n12\n100.0%\n91.7%\n<b>left\n10\n90.9%\n100.0%\n" in page.text
@@ -78,7 +79,30 @@ def test_evaluate(deepconv, trained, arrows, tmp_path):
     figures = json.loads(result.out)
     assert "trained on 2 of these 32" in result.err
     assert (figures["error"], figures["count"]) == (100 / 32, 32)
+    assert (figures["seen_count"], figures["unseen_error"]) == (2, 0)
     assert "2 of these 32 images" in Page(folder / figures["report"]).text
+    assert "Without the 2 seen in training: 0.00%" in trained.out
+
+
+@pytest.mark.parametrize("name", ["training_hashes.npy", "training_signatures.safetensors"])
+def test_a_cut_off_record_of_the_training_images_is_named(
+    deepconv, trained, arrows, tmp_path, name
+):
+    path = shutil.copytree(trained.folder, tmp_path / "model") / name
+    path.write_bytes(path.read_bytes()[:200])
+    result = deepconv("evaluate", path.parent, arrows)
+    assert result.failed and f"{path} is damaged" in result.err
+
+
+def test_a_bug_gets_a_traceback(deepconv, trained, monkeypatch):
+    monkeypatch.setattr(dc, "load", None)
+    with pytest.raises(TypeError, match="not callable"):
+        deepconv("show", trained.folder)
+
+
+def test_one_net_is_kept_out_of_a_committee_in_progress(deepconv, trained, arrows, tmp_path):
+    shutil.copytree(trained.folder, tmp_path / "members/0")
+    assert "choose another folder" in deepconv("train", arrows, "--out", tmp_path).err
 
 
 def test_a_report_in_the_way_is_refused_before_the_data_is_read(deepconv, trained, tmp_path):
@@ -112,8 +136,9 @@ def test_predict_replaces_a_file_only_when_told_to(deepconv, trained, arrows, tm
         table.write_bytes(content.encode())
         assert "--overwrite" in deepconv(*command).err
         assert table.read_bytes() == content.encode()
-    assert not deepconv(*command, "--overwrite").failed and not deepconv(*command).failed
+    assert not deepconv(*command, "--overwrite").failed
     assert table.read_bytes() == printed.encode()
+    assert "--overwrite" in deepconv("predict", trained.folder, "absent", "--csv", table).err
 
 
 def test_only_formulas_are_marked_as_text():

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import json
+import shutil
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 import deepconv as dc
@@ -33,3 +36,50 @@ def test_numbered_16_bit_classes_and_a_folder_above(deepconv, tmp_path, monkeypa
         save(tmp_path / "here" / name, number, 250 if name.endswith("jpg") else 4000)
     rows = csv.DictReader(io.StringIO(deepconv("predict", "../runs/a", "new").out))
     assert {row["path"]: int(row["label"]) for row in rows} == expected
+
+
+QUICK = ("--net=2N", "--distort=none", "--epochs=1", "--devices=1")
+
+
+def test_floating_point_files_keep_their_training_scale(deepconv, tmp_path):
+    rng = np.random.default_rng(0)
+    for level, number in np.ndindex(2, 10):
+        (tmp_path / f"data/{level}").mkdir(parents=True, exist_ok=True)
+        pixels = np.float32(rng.normal(level - 0.7, 0.1, (6, 6)))
+        tifffile.imwrite(tmp_path / f"data/{level}/{number}.tif", pixels)
+    data, model = tmp_path / "data", tmp_path / "model"
+    assert "File values:" in deepconv("train", data, "--out", model, *QUICK).out
+    alone = next(csv.DictReader(io.StringIO(deepconv("predict", model, data / "0/0.tif").out)))
+    expected = dc.load(model).predict(dc.data.load(data)[0].images[:1])
+    assert abs(float(alone["confidence"]) - expected.max()) < 1e-5
+    assert json.loads(deepconv("evaluate", model, data, "--json").out)["count"] == 20
+
+
+def test_what_any_ancestor_trained_on_is_not_held_out_or_scored_unannounced(deepconv, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def add(folder, numbers):
+        for number in numbers:
+            (path := tmp_path / folder / f"{number % 2}/{number}.png").parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.fromarray(rng.integers(0, 256, (16, 16), np.uint8)).save(path)
+
+    def train(data, out, *flags):
+        result = deepconv("train", tmp_path / data, "--out", tmp_path / out, *QUICK, *flags)
+        assert not result.failed, result.err
+        return result
+
+    add("a", range(100))
+    add("b", range(100, 120))
+    train("a", "first")
+    train("b", "second", "--init", tmp_path / "first")
+    shutil.copytree(tmp_path / "a", tmp_path / "b", dirs_exist_ok=True)
+    third = train("b", "third", "--init", tmp_path / "second")
+    assert "114 train, 6 validation" in third.out and "trained on" not in third.err
+    assert (
+        "trained on 90 of these 100"
+        in deepconv("evaluate", tmp_path / "second", tmp_path / "a").err
+    )
+    dc.load(tmp_path / "first").save(tmp_path / "bare")
+    assert "does not record" in train("a", "fourth", "--init", tmp_path / "bare").err

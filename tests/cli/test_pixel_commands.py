@@ -83,6 +83,15 @@ def test_points_are_told_from_labels(tmp_path, lines, task):
     assert tasks.of_files(str(tmp_path / "table.CSV")) == task
 
 
+@pytest.mark.parametrize("splits", [["val", "test"], ["test"]])
+@pytest.mark.parametrize("task", ["segment", "detect"])
+def test_test_masks_are_never_trained_on(deepconv, folder, tmp_path, task, splits):
+    for split in splits:
+        shutil.copytree(folder, tmp_path / "data" / split)
+    result = deepconv("train", tmp_path / "data", f"--out={tmp_path / 'm'}", f"--task={task}")
+    assert result.failed and "Add training ones" in result.err
+
+
 def test_show_counts_pixels_and_objects(deepconv, folder, tmp_path):
     bright = sum(np.count_nonzero(Image.open(path)) for path in (folder / "masks").iterdir())
     text = succeed(deepconv, "show", folder, f"--png={tmp_path / 'masks.png'}")
@@ -214,3 +223,6 @@ def test_detect(deepconv, folder, tmp_path):
     assert [row["count"] for row in (*peaks, nothing)] == ["3", "3", "3", "0"]
     assert np.abs(sorted([int(row["y"]), int(row["x"])] for row in peaks) - POINTS).max() <= 5
     assert "--task=segment" in deepconv("predict", model, folder, f"--masks={tmp_path}").err
+    succeed(deepconv, "export", model, f"--onnx={tmp_path / 'm.onnx'}")
+    metadata = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
+    assert "Gaussian of standard deviation 1," in metadata["peaks"]

@@ -43,6 +43,7 @@ class Match(NamedTuple):
 def matched(data: Dataset, known: Known) -> Dataset:
     """`data` with labels that index `known.classes`: by colour for masks, and else by name."""
     theirs = known.reading.get("palette", {})
+    _check_scale(data, known)
     _check_ignored(data, known)
     if data.legend:
         found = _match_data(data.legend, data, known)
@@ -133,6 +134,17 @@ def match(
 def _match_data(legend: Legend, data: Dataset, known: Known) -> Match:
     palette = known.reading.get("palette", {})
     return match(legend, known.classes, palette, data.reading.get("ignore"))
+
+
+def _check_scale(data: Dataset, known: Known) -> None:
+    """Refuses data that was read by itself, and so got a scale of its own."""
+    own, theirs = (each.reading.get("value_range") for each in (data, known))
+    peak = getattr(known, "peak", data.peak)
+    if (own and list(own) != list(theirs or ())) or data.peak > 2 * peak + 1 > 511:
+        raise ValueError(
+            f"{data.source or 'The data'} is not on the scale of the training images. Load it with"
+            f" peak={peak} and value_range={theirs}, or for masks with that peak and like=model."
+        )
 
 
 def _check_ignored(data: Dataset, known: Known) -> None:

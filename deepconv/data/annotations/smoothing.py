@@ -39,7 +39,8 @@ def sharpened(
     to_opposite = np.linalg.norm(colours - colours[opposite], axis=1)
     is_solid = inside > _SOLID_SHARE * counts
     is_blend = ~is_solid & (to_commonest > 0) & (to_opposite > 0)
-    if not is_solid.any() or is_blend.sum() < 2:
+    # Blends lie on both sides of the middle, unlike classes 0, 1, 2 beside a 255 to ignore.
+    if not is_solid.any() or len(set((to_commonest <= to_opposite)[is_blend].tolist())) < 2:
         return masks
     pixels, pieces = counts[is_blend].sum(), scraps[is_blend].sum()
     slope_share = sloped[is_blend].sum() / pixels
@@ -50,7 +51,7 @@ def sharpened(
     is_noise = all((is_blend & (to <= _NOISE)).any() for to in (to_commonest, to_opposite))
     if not ((is_scattered or is_rim) and (slope_share > _SLOPE_SHARE or is_noise)):
         return masks
-    is_many = is_blend.sum() >= _FEWEST_BLENDS_OF_MANY_CLASSES
+    is_many = is_blend.sum() >= max(_FEWEST_BLENDS_OF_MANY_CLASSES, 3 * is_solid.sum())
     far = to_opposite < to_commonest.max() / 8
     is_common = (inside > inside[far].sum() / 5) | (is_many & (counts > counts[far].sum() / 2))
     is_common &= ~far & (to_commonest > to_commonest.max() / 8)

@@ -102,6 +102,7 @@ class ImageFiles:
         self._rows = np.arange(len(encoded.names))
         self.shape = (len(encoded.names), *form.shape)
         self.dtype = form.depth.dtype
+        self.spectra: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self._rows)

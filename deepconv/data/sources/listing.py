@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from deepconv.data import limits, splits
+from deepconv.data import copies, limits, splits
 from deepconv.data.dataset import Dataset
 from deepconv.data.io.decoding import decode
 from deepconv.data.io.depth import Traits, Wishes, reading_of, traits_of
@@ -106,8 +106,7 @@ def _read(
     problems: list[str] = []
     if math.prod(files.shape) * files.dtype.itemsize <= limits.MEMORY_BUDGET:
         return files.read(range(len(files)), traits, problems)[1], traits, problems
-    for _ in files.parts(traits, problems):
-        pass
+    files.spectra = np.vstack([copies.spectra(part) for _, part in files.parts(traits, problems)])
     return files, traits, problems
 
 

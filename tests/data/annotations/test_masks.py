@@ -251,6 +251,8 @@ def test_thin_classes_and_tiny_objects_that_touch_are_no_blends(tmp_path):
     lines = np.zeros((30, 30), np.uint8)
     lines[2::6], lines[5::12], lines[20:, :8] = 80, 160, 255
     assert len(data.load_masks(folder_with(tmp_path / "a", lines)).train.classes) == 4
+    lines[lines == 80], lines[3::6], lines[lines == 160] = 1, 2, 3
+    assert len(data.load_masks(folder_with(tmp_path / "c", lines)).train.classes) == 5
     tiles = np.pad(np.arange(1, 101, dtype=np.uint8).reshape(10, 10).repeat(2, 0).repeat(2, 1), 9)
     assert data.load_objects(folder_with(tmp_path / "b", tiles)).train.instances.max() == 100
 

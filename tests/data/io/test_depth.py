@@ -4,6 +4,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 from deepconv import data
+from deepconv.data.annotations import palettes
 
 DEEP = np.array([[0, 300], [1000, 4000]], np.uint16)
 
@@ -105,3 +106,13 @@ def test_grey_saved_as_colour_is_grey(save, noise, tmp_path, suffix):
     assert_array_equal(data.load(tmp_path / "set")[0].images[0], read(path, (8, 8, 3))[..., :1])
     save("set/a/1_mask.png", np.eye(8, dtype=bool))
     assert data.load_masks(tmp_path / "set").train.image_shape == (8, 8, 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u2"])
+def test_data_that_was_loaded_on_its_own_scale_is_not_scored(tmp_path, dtype):
+    tiff(tmp_path / "train/a/1.tif", DEEP.astype(dtype))
+    tiff(tmp_path / "other/a/1.tif", 16 * DEEP.astype(dtype))
+    train, other = (data.load(tmp_path / name)[0] for name in ("train", "other"))
+    assert palettes.matched(train, train) is train
+    with pytest.raises(ValueError, match=f"not on the scale.*peak={train.peak}"):
+        palettes.matched(other, train)

@@ -1,0 +1,130 @@
+"""What a model has been trained on, and which other examples that gives away."""
+
+import dataclasses
+import hashlib
+import io
+from pathlib import Path
+
+import numpy as np
+
+from deepconv import files
+from deepconv.data import copies
+from deepconv.data.copies import Signatures
+from deepconv.data.dataset import Dataset
+from deepconv.data.names import NO_GROUP, loose_name
+
+HASHES, SIGNATURES = "training_hashes.npy", "training_signatures.safetensors"
+_SPECTRUM = 64
+_NO_SIGNATURES = Signatures(np.empty((0, _SPECTRUM)), np.empty((0, 0)), np.empty(0, np.int64))
+
+
+def picture_hashes(data: Dataset) -> np.ndarray:
+    """A uint64 for each image. Images with the same pixels, as the net sees them, get the same."""
+    return copies.hashes(data.images)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Seen:
+    """Training examples, known well enough to recognise them, their copies and their groups.
+
+    Attributes:
+        hashes: Their `picture_hashes`.
+        signatures: By which resized and recompressed copies are recognised.
+        groups: A hash of the name of each one's group.
+        data: The first of the examples themselves, if they are at hand.
+
+    Example:
+        >>> digits = Dataset(np.eye(9, dtype=np.uint8).reshape(9, 3, 3, 1), [0] * 9)
+        >>> Seen.of(digits.take([0, 1])).covers(digits.take([1, 2])).tolist()
+        [True, False]
+    """
+
+    hashes: np.ndarray
+    signatures: Signatures = _NO_SIGNATURES
+    groups: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+    data: Dataset | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, ancestors: "Seen | None" = None) -> "Seen":
+        """The examples of `data`, followed by those of the model that training started from."""
+        own = cls(picture_hashes(data), data.signatures, _group_hashes(data), data)
+        if ancestors is None:
+            return own
+        return cls(
+            np.concatenate([own.hashes, ancestors.hashes]),
+            _joined(own.signatures, ancestors.signatures),
+            np.concatenate([own.groups, ancestors.groups]),
+            data,
+        )
+
+    def covers(self, data: Dataset) -> np.ndarray:
+        """Whether each example of `data` was seen, or is a copy or in the group of one."""
+        groups = _group_hashes(data)
+        return (self.twins(data) >= 0) | (np.isin(groups, self.groups) & (groups > 0))
+
+    def twins(self, data: Dataset) -> np.ndarray:
+        """For each example of `data`, the index of a seen one of which it is a copy; or -1."""
+        count = len(self.signatures.labels)
+        near = copies.find(_joined(self.signatures, data.signatures))[count:]
+        every = np.concatenate([self.hashes, picture_hashes(data)])
+        exact = copies.links(np.arange(len(every)), every)[1, len(self.hashes) :]
+        return np.where(exact < len(self.hashes), exact, np.where(near < count, near, -1))
+
+    def save(self, folder: Path) -> None:
+        """Writes two files into a model's folder."""
+        import safetensors.numpy
+
+        arrays = {
+            name: np.ascontiguousarray(array, np.float16 if array.ndim > 1 else None)
+            for name, array in (self.signatures._asdict() | {"groups": self.groups}).items()
+        }
+        files.write_bytes(folder / SIGNATURES, safetensors.numpy.save(arrays))
+        np.save(hashes := io.BytesIO(), self.hashes)
+        files.write_bytes(folder / HASHES, hashes.getvalue())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Seen | None":
+        """What `save` wrote; None if the folder has no such files."""
+        import safetensors.numpy
+
+        if not (path := folder / HASHES).exists():
+            return None
+        try:
+            hashes = np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel()
+            if not (path := folder / SIGNATURES).exists():  # Version 0.2 wrote the hashes alone.
+                return cls(hashes)
+            arrays = safetensors.numpy.load_file(path)
+            return cls(
+                hashes, Signatures(*(arrays[n] for n in Signatures._fields)), arrays["groups"]
+            )
+        except (OSError, ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
+            raise ValueError(
+                f"{path} is damaged ({error}), so the model's training images cannot be "
+                "recognised. Run its training command again to restore the file, or delete it."
+            ) from None
+
+
+def _joined(first: Signatures, second: Signatures) -> Signatures:
+    width = max(first.outlines.shape[1], second.outlines.shape[1])
+    outlines = [
+        np.pad(s.outlines, [(0, 0), (0, width - s.outlines.shape[1])]) for s in (first, second)
+    ]
+    return Signatures(
+        np.concatenate([first.spectra, second.spectra], dtype=np.float32),
+        np.concatenate(outlines, dtype=np.float32),
+        np.concatenate([first.labels, second.labels]),
+    )
+
+
+def _group_hashes(data: Dataset) -> np.ndarray:
+    """0 where a group has no name. Numbers are none: each published split counts its own from 0."""
+    if data.groups is None or data.groups.dtype.kind != "U":
+        return np.zeros(len(data), np.uint64)
+    names, inverse = np.unique(data.groups, return_inverse=True)
+    digests = (
+        bytes(8)
+        if name.startswith(NO_GROUP)
+        else hashlib.sha256(ascii(loose_name(name)).encode()).digest()[:8]
+        for name in names.tolist()
+    )
+    return np.frombuffer(b"".join(digests), "<u8")[inverse]

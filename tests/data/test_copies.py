@@ -1,0 +1,100 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from deepconv import data
+from deepconv.data import Dataset, Seen, copies, limits
+from deepconv.data.io.reading import ImageFiles
+from deepconv.tasks import Detect
+
+
+def changed(pixels, how):
+    image = Image.fromarray(pixels.squeeze())
+    if isinstance(how, int):
+        image.save(jpeg := io.BytesIO(), "JPEG", quality=how)
+        image = Image.open(jpeg)
+    elif isinstance(how, float):
+        other = image.resize([round(how * size) for size in image.size], Image.Resampling.BILINEAR)
+        image = other.resize(image.size, Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(pixels.shape)
+
+
+@pytest.mark.parametrize("hows", [[None] * 4, [95, 85, 75, 60], [None, 0.75, 1.5, 90]])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (24, 40, 1)])
+def test_copies_stay_on_one_side(noise, hows, shape):
+    images = np.stack([changed(image, how) for image in noise(50, *shape) for how in hows])
+    originals = np.arange(200) // 4
+    dataset = Dataset(images, originals % 2, files=originals)
+    np.testing.assert_array_equal(dataset.units, 4 * originals)
+    rest, held = dataset.split(0.2)
+    assert len(held) == 40 and not set(rest.files) & set(held.files)
+
+
+def test_distinct_digits_are_no_copies_and_their_copies_are_found():
+    train, test = data.load("mnist_sample")
+    assert len(set(train.units)) == len(train)
+    seen = Seen.of(train)
+    assert not seen.covers(test).any()
+    again = Dataset(np.stack([changed(one, 90) for one in train.images[:200]]), train.labels[:200])
+    assert np.mean(seen.twins(again) == np.arange(200)) > 0.95
+
+
+def test_frames_of_one_scene_are_no_copies_unless_they_are_equal(noise):
+    frames = noise(1, 64, 64, 1).repeat(21, 0)
+    for number in range(20):
+        frames[number, number, number] ^= 128
+    frames[20] = frames[3]
+    assert Dataset(frames, np.arange(21) % 2).units.tolist() == [*range(20), 3]
+    assert Dataset(frames[:2], [0, 1]).units.tolist() == [0, 1]
+
+
+def test_a_copy_joins_two_groups_and_no_class_is_lost_to_one(noise):
+    images = noise(6, 8, 8, 1)
+    images[5] = images[0]
+    assert Dataset(images, [0] * 6, groups=list("aabbcc")).units.tolist() == [0, 0, 1, 1, 0, 0]
+    for seed in range(8):
+        rest, _ = Dataset(images, [0, 0, 0, 0, 0, 1]).split(0.6, seed=seed)
+        assert 1 in rest.labels
+
+
+def test_images_with_masks_are_copies_whatever_they_were_padded_to(noise):
+    images, masks = noise(4, 32, 32, 1), np.tile(np.eye(32, dtype=int), (4, 1, 1))
+    images[1], images[2] = changed(images[0], 90), changed(images[0], 80)
+    masks[2] = masks[2, ::-1]
+    dataset = Dataset(images, masks)
+    assert dataset.units.tolist() == [0, 0, 2, 3]
+    edges = [(0, 0), (0, 5), (0, 9)]
+    padded = Dataset(np.pad(images, [*edges, (0, 0)]), np.pad(masks, edges, constant_values=-1))
+    assert Seen.of(dataset.take([3])).covers(padded).tolist() == [False, False, False, True]
+    assert len(Detect().targets(dataset.take([0, 0, 3, 3]))[0]) == 2
+
+
+def test_what_is_seen_outlasts_saving_and_another_size(tmp_path, noise, save):
+    for number, image in enumerate(noise(4, 32, 32, 3)):
+        save(f"{number}.png", image)
+    table = save("t.csv", b"path,label,group\n0,a,P1\n1,a,\n2,a,p1\n3,a,")
+    Seen.of(data.load(table)[0].take([0, 1])).save(tmp_path)
+    larger = data.load(table, size=48)[0]
+    assert Seen.load(tmp_path).covers(larger).tolist() == [True, True, True, False]
+
+
+def test_files_read_on_demand_are_not_decoded_again(save, tmp_path, monkeypatch):
+    for number in range(10):
+        save(f"a/{number}.png")
+    monkeypatch.setattr(limits, "MEMORY_BUDGET", 100)
+    train, _ = data.load(tmp_path)
+    monkeypatch.delattr(ImageFiles, "read")
+    assert len(train.take(slice(8)).split(0.25)[1]) == 2
+
+
+def test_a_chain_is_connected():
+    order = np.random.default_rng(0).permutation(1000)
+    assert copies.connected(1001, np.stack([order[1:], order[:-1]])).tolist() == [0] * 1000 + [1000]
+
+
+def test_a_fixed_cameras_frames_of_one_class_can_be_held_out(noise):
+    scenes = noise(2, 64, 64, 1) // 2
+    labels = np.arange(40) % 2
+    assert len(Dataset(scenes[labels] + noise(40, 64, 64, 1) // 32, labels).split(0.1)[1]) == 4

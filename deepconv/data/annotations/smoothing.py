@@ -32,7 +32,9 @@ def sharpened(
     colours = colours_of(values).astype(float)
     if len(values) < 4 or np.ptp(colours, axis=0).max() < _LEAST_CONTRAST:
         return masks
-    counts, inside, sloped, scraps = functools.reduce(np.add, (_census(m, values) for m in masks))
+    counts, inside, calm, sloped, scraps = functools.reduce(
+        np.add, (_census(m, values) for m in masks)
+    )
     commonest = int(counts.argmax())
     to_commonest = np.linalg.norm(colours - colours[commonest], axis=1)
     opposite = int(np.argmax(counts * (to_commonest > to_commonest.max() / 2)))
@@ -53,13 +55,17 @@ def sharpened(
         return masks
     is_many = is_blend.sum() >= max(_FEWEST_BLENDS_OF_MANY_CLASSES, 3 * is_solid.sum())
     far = to_opposite < to_commonest.max() / 8
-    is_common = (inside > inside[far].sum() / 5) | (is_many & (counts > counts[far].sum() / 2))
-    is_common &= ~far & (to_commonest > to_commonest.max() / 8)
-    is_third = (is_solid | is_common) & (np.minimum(to_commonest, to_opposite) > _NOISE)
-    if not is_third.any():
+    between = ~far & (to_commonest > to_commonest.max() / 8)
+    is_common = between & (counts > counts[far].sum() / 2)
+    has_third = (
+        (is_solid & (np.minimum(to_commonest, to_opposite) > _NOISE)).any()
+        or calm[between].sum() > calm[far].sum() / 5
+        or (is_many and is_common.any())
+    )
+    if not has_third:
         nearer = values[np.where(to_commonest <= to_opposite, commonest, opposite)]
         return [nearer[np.searchsorted(values, mask)] for mask in masks]
-    if is_many:
+    if is_many or is_noise:
         raise ValueError(
             f"The masks have {is_blend.sum():,} values that only blend the edges of their classes"
             " or objects. Resize masks by nearest neighbour, and never save them as JPEG."
@@ -68,7 +74,7 @@ def sharpened(
 
 
 def _census(mask: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each value: its pixels, those inside a patch, those on a slope, and its scraps."""
+    """For each value: its pixels, those inside a patch, nearly so and on a slope; its scraps."""
     from scipy import ndimage
 
     indices = np.searchsorted(values, mask)
@@ -83,4 +89,5 @@ def _census(mask: np.ndarray, values: np.ndarray) -> np.ndarray:
     edges = count(indices[:, 1:][across]) + count(indices[1:][down])
     squares = count(indices[1:, 1:][across[1:] & across[:-1] & down[:, 1:]])
     sloped = count(indices[(low < mask) & (mask < high)])
-    return np.stack([pixels, count(indices[low == high]), sloped, pixels - edges + squares])
+    calm = count(indices[high - low < _LEAST_CONTRAST])
+    return np.stack([pixels, count(indices[low == high]), calm, sloped, pixels - edges + squares])

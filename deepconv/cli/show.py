@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         if task == "classify":
             splits = dc.data.load_splits(options.data, data_dir=options.data_dir)
         else:
-            splits = pixels.read(options, task)
+            splits = dc.data.loading.for_training(options.data, pixels.read(options, task))
         facts.show(facts.of_data(splits))
         _show_classes(splits)
         figure = options.png and _samples(splits.train)
@@ -96,7 +96,7 @@ def _show_model(model: "dc.model.Predictor") -> None:
             "Input size" if task == "classify" else "Window": facts.size(
                 model.input_shape, model.peak
             ),
-            "Classes": f"{len(model.classes):,}: {dc.data.dataset.listed(model.classes, 100)}",
+            "Classes": f"{len(model.classes):,}: {dc.data.names.listed(model.classes, 100)}",
             "Threshold": f"{model.threshold:g}" if task == "detect" else "",
             **facts.of_reading(first.reading),
             "Committee": f"{len(model.members)} nets" * isinstance(model, dc.Committee),

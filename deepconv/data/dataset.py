@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import checks, lazy, limits, sampling
+from deepconv.data import checks, copies, lazy, limits, splits
+from deepconv.data.io.depth import peak_for
 from deepconv.data.lazy import LazyImages
+from deepconv.data.names import class_name, listed
 
 _IMAGES_SAMPLED_FOR_PEAK = 256
 
@@ -34,7 +36,7 @@ class Dataset:
     """Images with a label or a mask each.
 
     Attributes:
-        images: uint8 or uint16, (count, height, width, maps): an array, or `LazyImages`.
+        images: uint8 or uint16, (count, height, width, channels): an array, or `LazyImages`.
         labels: int32 indices into `classes`: (count,), or masks (count, height, width) in
             which -1 means "ignore".
         classes: The names of the classes; by default "0", "1" and so on.
@@ -42,14 +44,14 @@ class Dataset:
             one side of a `split`.
         source: What results call this data, such as "GTSRB (48 px copy)".
         official: Whether it is the publisher's data, in the edition that the papers use.
-        peak: The pixel value of full brightness. By default 255 for uint8; for uint16, the
+        peak: The maximum pixel value. By default 255 for uint8; for uint16, the
             largest value of the smallest bit depth that holds the images, such as 4095.
         files: (count,). Where each image came from, for reports; None if not from a file.
         instances: Of the masks' shape, for detection: each object's own number, and 0 elsewhere.
         comparable: Whether errors on it compare with published ones: it is `official`, or a known
             copy of all of that.
-        reading: How masks or points were read, for a model to remember: any `ignore`, `radius`
-            and `palette`.
+        reading: How the files were read, for a model to remember: any `ignore`, `radius`,
+            `palette` and `value_range`.
         legend: How the classes look in mask files, to match them with a model's by colour.
 
     Example:
@@ -123,9 +125,9 @@ class Dataset:
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """(height, width, maps)."""
-        _, height, width, maps = self.images.shape
-        return height, width, maps
+        """(height, width, channels)."""
+        _, height, width, channels = self.images.shape
+        return height, width, channels
 
     @property
     def in_memory(self) -> bool:
@@ -144,6 +146,23 @@ class Dataset:
             hasher.update(np.ascontiguousarray(self.instances).data)
         return hasher.hexdigest()[:16]
 
+    @functools.cached_property
+    def signatures(self) -> copies.Signatures:
+        """What copies of the examples are known by."""
+        return copies.Signatures.of(self.images, self.labels, self.classes, self.peak)
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """A number for each example, which it shares with its copies and with its group.
+
+        Every automatic split keeps the examples with one number on one side.
+        """
+        originals = copies.find(self.signatures, self.images)
+        if self.groups is None:
+            return originals
+        groups = np.unique(self.groups, return_inverse=True)[1]
+        return copies.connected(len(self), np.stack([groups, groups[originals]]))[groups]
+
     def take(self, indices: ArrayLike | slice) -> "Dataset":
         """Returns the examples that indices, a slice or a boolean array pick; not `official`.
 
@@ -151,8 +170,8 @@ class Dataset:
         """
         rows = np.atleast_1d(np.arange(len(self))[_as_index(indices)])
         size = len(rows) * math.prod(self.image_shape) * self.images.dtype.itemsize
-        copies = self.in_memory and size <= limits.MEMORY_BUDGET
-        images = self.images[rows] if copies else lazy.Selection(self.images, rows)
+        is_copied = self.in_memory and size <= limits.MEMORY_BUDGET
+        images = self.images[rows] if is_copied else lazy.Selection(self.images, rows)
         groups = None if self.groups is None else self.groups[rows]
         files = None if self.files is None else self.files[rows]
         return dataclasses.replace(
@@ -170,14 +189,23 @@ class Dataset:
             raise ValueError(f"The limit must be at least 1 example, not {count}.")
         if count >= len(self):
             return self
-        part = self.take(sampling.balanced(self._strata, self.groups, count))
+        part = self.take(splits.balanced(splits.strata_of(self.labels), self.groups, count))
         opened = f"{self.source[:-1]}, " if self.source.endswith(")") else f"{self.source} ("
         return part.named(f"{opened}first {count:,})".lstrip())
 
-    def split(self, share: float, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(
+        self, share: float, *, seed: int = 0, keep: ArrayLike = False
+    ) -> tuple["Dataset", "Dataset"]:
         """Holds out about `share` of each class, for validation.
 
-        Groups stay whole, and every class keeps at least one example to train on.
+        An example, its copies and its group stay on one side, and every class keeps at least one
+        example to train on.
+
+        Args:
+            share: Between 0 and 1.
+            seed: Decides which examples.
+            keep: Whether each example must stay in the rest, as those that a model to start from
+                has `Seen`.
 
         Returns:
             The rest and the held-out part. Both keep `source`, `official` and `comparable`.
@@ -185,17 +213,13 @@ class Dataset:
         if not 0 < share < 1:
             raise ValueError(f"share={share} must lie between 0 and 1, such as 0.1 for a tenth.")
         rng = np.random.default_rng(seed)
-        if self.groups is None:
-            held = sampling.held_out_examples(rng, self._strata, share)
-        else:
-            held = sampling.held_out_groups(rng, self._strata, self.groups, share)
-        if self.labels.ndim == 3:
-            held = sampling.sparing_classes(held, self.labels, self.groups)
+        kept, grouped = np.broadcast_to(np.asarray(keep, bool), len(self)), self.groups is not None
+        held = splits.held_out(rng, self.labels, self.units, share, keep=kept, grouped=grouped)
         if not held.any():
             unit = "example" if self.groups is None else "group"
             raise ValueError(
-                f"Nothing can be held out of {self}: every {unit} is the only one of a class. "
-                "Add examples, or give a validation set."
+                f"Nothing can be held out of {self}: every {unit} is the only one of a class, but "
+                "for copies and those to keep. Add examples, or give a validation set."
             )
         rest, held_out = (
             self.take(rows).named(self.source, official=self.official, comparable=self.comparable)
@@ -207,7 +231,8 @@ class Dataset:
         """Returns the same examples with labels that index `names`, such as a model's classes."""
         if tuple(names) == self.classes:
             return self
-        position = {name: index for index, name in enumerate(names)}
+        position = {class_name(name): index for index, name in enumerate(names)}
+        position |= {name: index for index, name in enumerate(names)}
         present = [self.classes[label] for label in np.unique(self.labels) if label >= 0]
         if unknown := [name for name in present if name not in position]:
             raise ValueError(
@@ -224,10 +249,6 @@ class Dataset:
         vars(renamed).update(source=source, official=official, comparable=official or comparable)
         return renamed
 
-    @property
-    def _strata(self) -> np.ndarray:
-        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int32)
-
 
 class Splits(NamedTuple):
     """The parts of a data set, with the same classes, image shape and peak; None where absent."""
@@ -235,17 +256,6 @@ class Splits(NamedTuple):
     train: Dataset
     validation: Dataset | None = None
     test: Dataset | None = None
-
-
-def peak_for(brightest: int) -> int:
-    """Returns the top of the smallest bit depth, over 8, that holds a 16-bit value."""
-    return (1 << max(9, brightest.bit_length())) - 1
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    """Quotes the first few names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 def _as_index(indices: ArrayLike | slice) -> np.ndarray | slice:

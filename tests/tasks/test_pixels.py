@@ -10,7 +10,7 @@ from skimage.metrics import adapted_rand_error
 import deepconv as dc
 from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.data.objects import discs
+from deepconv.data.annotations.objects import discs
 from deepconv.image import Distort, Histeq
 from deepconv.tasks import Detect, Reconstruct, Segment, find_peaks, rand_error
 from deepconv.tasks.tiles import OnTiles
@@ -187,6 +187,15 @@ def test_rand_error_agrees_with_scikit_image(seed):
 
 def test_rand_error_ignores_the_width_of_a_border():
     assert rand_error(np.array([[1, 1, 1, 0, 1, 1, 1]]), np.array([[1, 1, 0, 0, 0, 1, 1]])) == 0
+
+
+@pytest.mark.parametrize("size", [1, 6])
+def test_a_missed_region_is_no_perfect_score(size):
+    mask, guess = np.zeros((2, 10, 10), int)
+    mask[:size, :size] = 1
+    assert rand_error(mask, guess) == 1
+    guess[9, 9] = 1
+    assert rand_error(mask, guess) == 1
 
 
 def test_a_wide_plateau_is_one_peak_and_a_valley_makes_two():

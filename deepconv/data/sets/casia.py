@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
 from deepconv.data.sets.glyphs import as_images, glyph
 from deepconv.data.sets.provenance import identified
 
-_BOX, _SIDE = 40, 48
+_BOX, _SIZE = 40, 48
 _HEADER = struct.Struct("<I2sHH")
 _COUNTS = (897_758, 223_991)
 _FOLDERS = {"train": "train|trn", "test": "test|tst"}
@@ -28,7 +29,7 @@ def read(folder: Path) -> Splits:
 
 
 def _read_split(folder: Path, split: str) -> Dataset:
-    files = storage.matching(folder, rf"[^/]*(?:{_FOLDERS[split]})[^/]*/(?P<key>[^/]+\.gnt)")
+    files = archives.matching(folder, rf"[^/]*(?:{_FOLDERS[split]})[^/]*/(?P<key>[^/]+\.gnt)")
     glyphs, codes, writers = bytearray(), [], []
     for writer, (more, their_codes) in enumerate(parallel.ordered_map(_parse, files, chunk=1)):
         glyphs += more
@@ -44,13 +45,13 @@ def _read_split(folder: Path, split: str) -> Dataset:
     found, labels = np.unique(np.concatenate(codes), return_inverse=True)
     classes = [code.decode("gbk") for code in found]
     groups = np.concatenate(writers) if len(writers) > 1 else None
-    return Dataset(as_images(glyphs, _SIDE), labels, classes, groups)
+    return Dataset(as_images(glyphs, _SIZE), labels, classes, groups)
 
 
 def _parse(file: tuple[re.Match[str], bytes]) -> tuple[bytes, np.ndarray]:
     match, content = file
     glyphs, codes, start = [], [], 0
-    with storage.blaming(match.string):
+    with archives.blaming(match.string):
         while start < len(content):
             size, code, width, height = _HEADER.unpack_from(content, start)
             if size != _HEADER.size + width * height or start + size > len(content):
@@ -58,7 +59,7 @@ def _parse(file: tuple[re.Match[str], bytes]) -> tuple[bytes, np.ndarray]:
             # Besides its 3,755 characters, the set has 171 letters and symbols.
             if "\u4e00" <= code.decode("gbk", "ignore") <= "\u9fff" and width * height:
                 scan = np.frombuffer(content, np.uint8, width * height, start + _HEADER.size)
-                glyphs.append(glyph(scan.reshape(height, width), box=_BOX, side=_SIDE))
+                glyphs.append(glyph(scan.reshape(height, width), box=_BOX, size=_SIZE))
                 codes.append(code)
             start += size
     return b"".join(glyphs), np.array(codes, "S2")

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data import downloads, parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io import archives
+from deepconv.data.sets import downloads
 from deepconv.data.sets.provenance import identified
 
-_SIDE = 48
+_SIZE = 48
 _CLASSES = tuple(map(str, range(43)))
 _MIRRORS = ("https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/",)
 _MD5 = {
@@ -87,7 +89,7 @@ def _read(folder: Path, train_parts: list[str], test_parts: list[str]) -> Splits
         )
     signs = [*tables[train_part].values(), *tables[test_part].values()]
     official = any(sign.has_border for sign in signs)
-    copies = {"48 px copy": not official and max(sign.longest_side for sign in signs) == _SIDE}
+    copies = {"48 px copy": not official and max(sign.longest_side for sign in signs) == _SIZE}
     if train_part == _FINAL_TRAIN:
         name, counts = "GTSRB", _FINAL_COUNTS
     elif test_part == _FINAL_TEST:
@@ -102,13 +104,13 @@ def _read(folder: Path, train_parts: list[str], test_parts: list[str]) -> Splits
 
 def _read_tables(folder: Path) -> dict[str, _Signs]:
     tables: dict[str, _Signs] = {}
-    for match, content in storage.matching(folder, _TABLE):
+    for match, content in archives.matching(folder, _TABLE):
         if match["part"]:
             part = match["part"].lower()
         else:
             part = _FINAL_TEST if match["test"].lower() == "final" else _FIRST_TEST_UNSORTED
         signs = tables.setdefault(part, {})
-        with storage.blaming(match.string):
+        with archives.blaming(match.string):
             _, *rows = filter(None, csv.reader(content.decode().splitlines(), delimiter=";"))
             for name, *numbers in rows:
                 width, height, left, top, right, bottom, label = map(int, numbers)
@@ -123,19 +125,19 @@ def _read_part(folder: Path, part: str, signs: _Signs) -> Dataset:
 
     paths = sorted(signs)
     rows = {path: row for row, path in enumerate(paths)}
-    images = np.empty((len(paths), _SIDE, _SIDE, 3), np.uint8)
+    images = np.empty((len(paths), _SIZE, _SIZE, 3), np.uint8)
 
     def wanted() -> Iterator[tuple[re.Match[str], bytes]]:
         pattern = rf"{part}(?:/images)?/(?P<path>(?:\d+/)?[\d_]+\.ppm)"
-        return (one for one in storage.matching(folder, pattern) if one[0]["path"].lower() in rows)
+        return (one for one in archives.matching(folder, pattern) if one[0]["path"].lower() in rows)
 
     def place(file: tuple[re.Match[str], bytes]) -> str:
         match, content = file
         path = match["path"].lower()
-        with storage.blaming(match.string, OSError):
+        with archives.blaming(match.string, OSError):
             sign = Image.open(io.BytesIO(content), formats=["PPM"]).convert("RGB")
         sign = sign.crop(signs[path].box)
-        images[rows[path]] = np.asarray(sign.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+        images[rows[path]] = np.asarray(sign.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR))
         return path
 
     missing = rows.keys() - set(parallel.ordered_map(place, wanted(), chunk=512))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from deepconv.data import parallel, storage
+from deepconv.data import parallel
 from deepconv.data.dataset import Dataset, Splits
-from deepconv.data.decoding import decode
+from deepconv.data.io import archives
+from deepconv.data.io.decoding import decode
 from deepconv.data.sets import emnist
 from deepconv.data.sets.glyphs import as_images, glyph
 
@@ -25,7 +26,7 @@ TASKS = {
 }
 # These never tell "c" from "C", so an EMNIST split that has merged the two will do.
 _TASKS_WITHOUT_CASE = ("caseless", "merged", "digits")
-_BOX, _SIDE = 20, 28
+_BOX, _SIZE = 20, 28
 _TEST_PARTITION = "4"
 _SD19_COUNT = 814_255
 # Each class also has a folder train_XX, which repeats the images of its hsf folders.
@@ -46,16 +47,16 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
         match, content = file
         if (character := chr(int(match["code"], 16))) not in class_of:
             return None
-        with storage.blaming(match.string, RuntimeError):  # which libpng's errors are
-            scan = decode(content, side=_SIDE)[..., 0]
+        with archives.blaming(match.string, RuntimeError):  # which libpng's errors are
+            scan = decode(content).as_image()[..., 0]
         is_test = match["partition"] == _TEST_PARTITION
-        return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, side=_SIDE)
+        return is_test, classes.index(class_of[character]), glyph(scan, box=_BOX, size=_SIZE)
 
     glyphs = (bytearray(), bytearray())
     labels: tuple[list[int], list[int]] = ([], [])
     count = 0
     for converted in parallel.ordered_map(
-        convert, storage.matching(folder, _SD19_IMAGE), chunk=256
+        convert, archives.matching(folder, _SD19_IMAGE), chunk=256
     ):
         count += 1
         if converted:
@@ -74,7 +75,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
     note = "" if official else f" ({part if count < _SD19_COUNT else 'not the official files'})"
     train, test = (
         Dataset(
-            as_images(pixels, _SIDE), targets, classes, None, f"NIST SD 19{note}, {task}", official
+            as_images(pixels, _SIZE), targets, classes, None, f"NIST SD 19{note}, {task}", official
         )
         for pixels, targets in zip(glyphs, labels, strict=True)
     )
@@ -83,7 +84,7 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
 
 def _read_emnist(task: str, folder: Path) -> Splits:
     usable = ["byclass", "bymerge", "balanced"] if task in _TASKS_WITHOUT_CASE else ["byclass"]
-    split = next((s for s in usable if storage.present(folder, emnist.file_names(s))), "byclass")
+    split = next((s for s in usable if archives.present(folder, emnist.file_names(s))), "byclass")
     class_of, classes = TASKS[task], sorted(set(TASKS[task].values()))
 
     def selected(part: Dataset) -> Dataset:

@@ -1,0 +1,151 @@
+"""Image files to arrays of one form, in the one way that training and prediction share."""
+
+import functools
+import hashlib
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from deepconv.data.io.decoding import decode
+from deepconv.data.io.depth import Depth, Traits, traits_of
+from deepconv.data.io.files import Encoded, PathLike, as_list, on_disk, refuse_unreadable
+from deepconv.data.io.resize import Form
+
+_BYTES_IN_A_PART = 1 << 26
+
+
+def read_images(
+    paths: PathLike | Iterable[PathLike],
+    shape: Sequence[int],
+    *,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
+) -> np.ndarray:
+    """Reads image files into the very array that training on them would get.
+
+    Each is turned upright, scaled to fit with its proportions kept, and given margins of its
+    border's colour.
+
+    Args:
+        paths: The files.
+        shape: The model's (height, width, channels).
+        peak: The model's `peak`.
+        value_range: `model.reading.get("value_range")`, for floating-point files.
+
+    Returns:
+        (count, height, width, channels): uint8, or uint16 if `peak` is over 255.
+
+    Raises:
+        ValueError: Naming every file that cannot be read.
+    """
+    return ImageFiles(on_disk(as_list(paths)), Form(tuple(shape), peak, False, value_range))[:]
+
+
+def read_in_parts(
+    paths: Sequence[PathLike],
+    shape: Sequence[int],
+    *,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
+) -> Iterator[tuple[Sequence[PathLike], np.ndarray]]:
+    """Like `read_images`, in bounded memory: yields some of the paths with their images.
+
+    Raises:
+        ValueError: After all that can be read has been yielded, naming every other file.
+    """
+    form = Form(tuple(shape), peak, False, value_range)
+    files = ImageFiles(on_disk(paths), form)
+    traits: Counter[Traits] = Counter()
+    problems: list[str] = []
+    for rows, images in files.parts(traits, problems):
+        yield [paths[row] for row in rows], images
+    form.depth.warn_if_dim(traits)
+    refuse_unreadable(problems)
+
+
+def read_picture(
+    path: PathLike,
+    *,
+    maps: int | None = None,
+    peak: int = 255,
+    value_range: Sequence[float] | None = None,
+) -> np.ndarray:
+    """Reads one image file at its own size, upright, for `Model.scan`.
+
+    Args:
+        path: The file.
+        maps: The model's number of channels; by default, the file's.
+        peak: As for `read_images`.
+        value_range: Likewise.
+    """
+
+    def convert(_: int, content: bytes) -> np.ndarray:
+        pixels = decode(content).as_image()
+        depth = Depth(maps or pixels.shape[2], peak, value_range)
+        return depth.convert(depth.checked(pixels))
+
+    problems: list[str] = []
+    images = list(on_disk([path]).each([0], convert, problems))
+    refuse_unreadable(problems)
+    return images[0]
+
+
+class ImageFiles:
+    """`LazyImages` that are decoded each time they are indexed."""
+
+    def __init__(self, encoded: Encoded, form: Form) -> None:
+        self._encoded, self._form = encoded, form
+        self._rows = np.arange(len(encoded.names))
+        self.shape = (len(encoded.names), *form.shape)
+        self.dtype = form.depth.dtype
+        self.spectra: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows = self._rows[index]
+        problems: list[str] = []
+        _, images = self.read(rows.ravel().tolist(), Counter(), problems)
+        refuse_unreadable(problems)
+        return images.reshape(*rows.shape, *self._form.shape)
+
+    def read(
+        self, rows: Sequence[int], traits: Counter[Traits], problems: list[str]
+    ) -> tuple[list[int], np.ndarray]:
+        """Those of the rows that can be read, and their images.
+
+        The traits of every file that decodes are added to `traits`, and a line on every file that
+        fails to `problems`.
+        """
+        images = np.empty((len(rows), *self._form.shape), self.dtype)
+        found, min_size = [], max(self._form.shape[:2])
+
+        def place(position: int, content: bytes) -> int:
+            pixels = decode(content, min_size=min_size).as_image()
+            found.append(traits_of(pixels))
+            images[position] = self._form.fit(pixels)
+            return position
+
+        done = list(self._encoded.each(rows, place, problems))
+        traits.update(found)
+        return [rows[at] for at in done], images if len(done) == len(rows) else images[done]
+
+    def parts(
+        self, traits: Counter[Traits], problems: list[str]
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        """`read` for all the files, in bounded memory."""
+        count = 1 << max(0, (_BYTES_IN_A_PART // math.prod(self._form.shape)).bit_length() - 1)
+        for start in range(0, len(self), count):
+            yield self.read(range(start, min(start + count, len(self))), traits, problems)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        hasher = hashlib.sha256(f"{self._form}{self._form.value_range or ''}".encode())
+        for index in range(len(self)):
+            hasher.update(os.fsencode(self._encoded.stamp(index)) + b"\0")
+        return hasher.hexdigest()

@@ -1,0 +1,154 @@
+"""Data that is already arrays: `.npz` files, and bringing arrays to another form."""
+
+import dataclasses
+import warnings
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deepconv.data import lazy, limits
+from deepconv.data.dataset import Dataset
+from deepconv.data.io import archives
+from deepconv.data.io.depth import Depth, Wishes, reading_of
+from deepconv.data.io.resize import Form
+from deepconv.data.names import check_spellings, class_name, in_natural_order, listed
+
+_PREFIXES = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
+# The names of a split's images, labels and groups; "x_train" is as Keras spells it.
+_KEYS = {
+    split: [("images", "labels", "groups")] * (split == "train")
+    + [(f"{name}_images", f"{name}_labels", f"{name}_groups") for name in names]
+    + [(f"x_{name}", f"y_{name}", f"groups_{name}") for name in names]
+    for split, names in _PREFIXES.items()
+}
+
+
+def read_npz(path: Path) -> dict[str, Dataset]:
+    """Reads the splits of an `.npz` file."""
+    arrays = _arrays(path)
+    splits: dict[str, Dataset] = {}
+    used = {"classes"}
+    for split, spellings in _KEYS.items():
+        if found := [(x, y) for x, y, _ in spellings if x in arrays and y in arrays]:
+            images, labels = (arrays[key] for key in found[0])
+            grouping = next((key for *_, key in spellings if key in arrays), "")
+            groups = arrays.get(grouping)
+            used |= {*found[0], grouping}
+            try:
+                part = _dataset(images, labels, arrays.get("classes"), groups).named(path.name)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{path}: {error}") from None
+            if first := next(iter(splits.values()), None):
+                form = Wishes(first.image_shape[:2], first.image_shape[2], first.peak)
+                part = refitted(part.with_classes(first.classes), form)
+            splits[split] = part
+    if not splits:
+        raise ValueError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}. Write it with "
+            "np.savez(path, images=images, labels=labels)."
+        )
+    if unused := [key for key in arrays if key not in used]:
+        warnings.warn(f"{path}: the arrays {listed(unused)} are not used", stacklevel=1)
+    return splits
+
+
+def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
+    """Returns the examples with the size and depth that were wished for."""
+    if wishes == Wishes():
+        return dataset
+    depth = Depth(dataset.image_shape[2], dataset.peak)
+    depth = depth._replace(**{n: v for n in Depth._fields if (v := getattr(wishes, n)) is not None})
+    form = Form.of(wishes.size or dataset.image_shape[:2], depth)
+    is_same_scale = depth.dtype == np.uint8 or (
+        dataset.peak <= depth.peak and not depth.value_range
+    )
+    if (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype) and is_same_scale:
+        return (
+            dataset if form.peak == dataset.peak else dataclasses.replace(dataset, peak=form.peak)
+        )
+    if dataset.labels.ndim > 1 and form.shape[:2] != dataset.image_shape[:2]:
+        raise ValueError(f"{dataset} cannot be resized, because it has masks. Give no size.")
+    images: np.ndarray | _Refitted = _Refitted(dataset.images, form)
+    fits = np.prod(images.shape) * depth.dtype.itemsize <= limits.MEMORY_BUDGET
+    try:
+        images[:1]
+        images = np.concatenate(list(lazy.chunks(images))) if fits else images
+    except ValueError as error:
+        raise ValueError(f"{dataset} does not suit the shape {form.shape}: {error}.") from None
+    source = dataset.source
+    if (form.shape, depth.dtype) != (dataset.image_shape, dataset.images.dtype):
+        source += f" (as {'x'.join(map(str, form.shape))})"
+    return dataclasses.replace(
+        dataset.named(source), images=images, peak=form.peak, reading=reading_of(depth)
+    )
+
+
+class _Refitted:
+    """`LazyImages` that are converted each time they are indexed."""
+
+    def __init__(self, images: lazy.LazyImages, form: Form) -> None:
+        self._images, self._form = images, form
+        self.shape = (len(images), *form.shape)
+        self.dtype = form.depth.dtype
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        images = self._images[index]
+        fitted = [self._form.fit(image) for image in images.reshape(-1, *images.shape[-3:])]
+        return np.array(fitted, self.dtype).reshape(*images.shape[:-3], *self._form.shape)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{lazy.digest(self._images).hex()} {self._form}"
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    with archives.blaming(str(path)), zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+    if size > limits.MAX_NPZ_BYTES:
+        raise ValueError(
+            f"{path} unpacks to {size:,} bytes, and the limit is {limits.MAX_NPZ_BYTES:,}. Save "
+            "the images as files, or give Dataset an np.memmap."
+        )
+    known = {"classes", *(key for pairs in _KEYS.values() for p in pairs for key in p)}
+    try:
+        with np.load(path) as archive:
+            return {
+                key.lower(): archive[key] if key.lower() in known else np.empty(0)
+                for key in archive
+            }
+    except (ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} cannot be read: {error}. Save it again, with arrays of numbers or text and "
+            "none of dtype object."
+        ) from None
+
+
+def _dataset(
+    images: np.ndarray, labels: np.ndarray, classes: np.ndarray | None, groups: np.ndarray | None
+) -> Dataset:
+    images = images[..., None] if images.ndim == 3 else images
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    names = None if classes is None else _as_text(classes)
+    is_text = labels.dtype.kind in "US"
+    # Numbers with no list of classes are names too: labels from 1 to 10 are ten classes.
+    is_numbers = names is None and labels.dtype.kind in "iu" and labels.min(initial=0) >= 0
+    if labels.ndim == 1 and (is_text or is_numbers):
+        values, indices = np.unique(labels, return_inverse=True)
+        found = _as_text(values)
+        if is_text and names is None:
+            merged, same = np.unique([class_name(name) for name in found], return_inverse=True)
+            found, indices = merged.tolist(), same[indices]
+            check_spellings("labels", dict.fromkeys(found, ""))
+        dataset = Dataset(images, indices, found, groups)
+        return dataset.with_classes(names or in_natural_order(found))
+    return Dataset(images, labels, names, groups)
+
+
+def _as_text(values: np.ndarray) -> list[str]:
+    return (np.strings.decode(values) if values.dtype.kind == "S" else values.astype(str)).tolist()

@@ -1,0 +1,287 @@
+"""A CSV file of paths and labels, as spreadsheets save it."""
+
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import json
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import NamedTuple
+
+from deepconv.data.io import files
+from deepconv.data.names import (
+    NO_GROUP,
+    check_spellings,
+    class_name,
+    listed,
+    loose_name,
+    split_named,
+)
+from deepconv.data.sources.listing import Listing
+
+_SEPARATORS = ",;\t|"
+# The headings that each column goes by, without case or punctuation, in order of preference.
+HEADINGS = {
+    "path": (
+        *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile"),
+        *("imagename", "image", "img", "imageid", "id"),
+    ),
+    "label": ("label", "class", "classname", "labelname", "category", "target", "classid"),
+    "split": ("split", "set", "subset", "partition"),
+    "group": ("group", "groupid", "patientid", "patient", "subjectid"),
+}
+_END = "\0end"
+_Lines = list[tuple[int, list[str]]]
+
+
+class Layout(NamedTuple):
+    """Where each known column stands, the headings of all, and the lines of examples."""
+
+    columns: dict[str, int]
+    header: list[str]
+    lines: _Lines
+
+    def named(self, cells: list[str]) -> dict[str, str]:
+        """Returns a line's cell in each known column."""
+        return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
+
+    def rows(self, table: Path) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields the number and the known cells of each line, and names the unknown columns.
+
+        A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
+        """
+        groups: dict[str, str] = {}
+        for line, cells in self.lines:
+            cell = self.named(cells)
+            if any("\n" in text for text in cell.values()) or any(map(_swallows_lines, cells)):
+                raise ValueError(
+                    f"{table}, line {line}: a cell that starts here spans several lines. Close the"
+                    " quote that opens it."
+                )
+            if any(cells[len(self.header) :]):
+                raise ValueError(
+                    f"{table}, line {line}: there are more cells than headings. Put quotes round"
+                    " a name with a separator."
+                )
+            if group := cell.get("group"):
+                cell["group"] = groups.setdefault(loose_name(group), group)
+            yield line, cell
+        used = self.columns.values()
+        if unused := [name for at, name in enumerate(self.header) if name and at not in used]:
+            warnings.warn(
+                f"{table}: the columns {listed(unused)} are not used. Head one 'label' if it gives"
+                " classes, 'split' if it says train, validation or test, or 'group' if images with"
+                " one value must stay in one split",
+                stacklevel=1,
+            )
+
+
+class _Row(NamedTuple):
+    line: int
+    path: str
+    label: str
+    split: str
+    group: str
+
+
+def list_table(table: Path) -> dict[str, Listing]:
+    """Lists the images of each split. Without a `split` column, all of them are "train"."""
+    rows = _read_rows(table)
+    check_spellings(table, {row.label: f"line {row.line}" for row in reversed(rows)})
+    locate = locator()
+    first_rows: dict[Path, _Row] = {}
+    listings, missing = {}, []
+    for split in dict.fromkeys(row.split for row in rows):
+        part = [row for row in rows if row.split == split]
+        base = base_folder(table, [row.path for row in part], split, locate)
+        kept = {}
+        for row in part:
+            if len(found := locate(base, row.path)) != 1:
+                missing.append(unlocated(table, row.line, row.path, base, found))
+                continue
+            first = first_rows.setdefault(found[0], row)
+            if (first.label, first.split) != (row.label, row.split):
+                raise ValueError(
+                    f"{table}, lines {first.line} and {row.line}: {row.path} has two labels or is "
+                    "in two splits. Keep one of the lines."
+                )
+            kept[found[0]] = row
+        listings[split] = Listing(
+            files.on_disk(list(kept)),
+            [row.label for row in kept.values()],
+            filled_groups([row.group for row in kept.values()], (r.line for r in kept.values())),
+        )
+    files.refuse_unreadable(missing)
+    return listings
+
+
+def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | None:
+    """`groups` with one of its own, after its number, for each image that has none."""
+    filled = [group or f"{NO_GROUP}{number}" for group, number in zip(groups, numbers, strict=True)]
+    return filled if any(groups) else None
+
+
+def unlocated(table: Path, line: int, cell: str, base: Path, found: Sequence[Path]) -> str:
+    """Says why a cell does not name exactly one file."""
+    cause = f"could be {listed([path.name for path in found])}" if found else "not found"
+    return f"{cell} (line {line} of {table.name}): {cause} in {base}"
+
+
+def _read_rows(table: Path) -> list[_Row]:
+    readings = read_lines(table)
+    layout = with_headings(readings, HEADINGS, [{"path", "label"}])
+    layout = layout or _without_headings(table, readings)
+    rows = []
+    for line, cell in layout.rows(table):
+        label, split = class_name(cell["label"]), split_named(cell.get("split", "train"))
+        if not (cell["path"] and label):
+            raise ValueError(
+                f"{table}, line {line}: {listed(list(cell.values()))} lacks a path or a label. "
+                "Complete or remove the line."
+            )
+        if not split:
+            raise ValueError(
+                f"{table}, line {line}: the split is {cell['split']!r}. Write train, validation "
+                "or test."
+            )
+        rows.append(_Row(line, cell["path"], label, split, cell.get("group", "")))
+    if not rows:
+        raise ValueError(f"{table} lists no images. Add a line of path and label for each.")
+    return rows
+
+
+def read_lines(table: Path) -> list[_Lines]:
+    """Returns the lines that are not empty, as each separator would split them."""
+    content = table.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # UTF-8, or what a leading mark says
+        return [_split_lines(text, separator) for separator in _SEPARATORS]
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{table}, line {line}: the text is not Unicode, and an older code page could mean "
+            "several alphabets. Save it as CSV UTF-8."
+        ) from None
+    except csv.Error as error:
+        raise ValueError(
+            f"{table} cannot be read ({error}). Close any open quote, and save it as CSV UTF-8."
+        ) from None
+
+
+def _split_lines(text: str, separator: str) -> _Lines:
+    """The number of each line and its cells. A quote that is never closed takes in `_END`."""
+    source = io.StringIO(f"{text}\n{_END}", newline=None)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    lines, start = [], 1
+    for cells in reader:
+        if any(stripped := [cell.strip() for cell in cells]) and cells != [_END]:
+            lines.append((start, stripped))
+        start = reader.line_num + 1
+    return lines
+
+
+def _swallows_lines(cell: str) -> bool:
+    """Whether a cell of several lines holds other examples, and not just a long note."""
+    if "\n" not in cell:
+        return False
+    later = re.split(f"[\n{_SEPARATORS}]", cell.partition("\n")[2])
+    return cell.endswith(_END) or any(files.has_image_suffix(part.strip()) for part in later)
+
+
+def with_headings(
+    readings: list[_Lines], spellings: Mapping[str, Sequence[str]], required: Sequence[Set[str]]
+) -> Layout | None:
+    """Finds the line that heads one of the `required` sets of columns, under any title."""
+    for lines in readings:
+        for index, (_, header) in enumerate(lines[:50]):
+            plain = [re.sub(r"[\W_]|(?<!s)s$", "", cell.lower()) for cell in header]
+            columns = {
+                column: plain.index(known[0])
+                for column, headings in spellings.items()
+                if (known := [heading for heading in headings if heading in plain])
+            }
+            if any(columns.keys() >= names for names in required):
+                # Tables that were pasted together repeat their headings.
+                below = [one for one in lines[index:] if one[1] != header]
+                return Layout(columns, header, below)
+    return None
+
+
+def _without_headings(table: Path, readings: list[_Lines]) -> Layout:
+    """Reads two columns, one of image files, with headings of their own or none."""
+    for lines in readings:
+        named = (cells for _, cells in lines if any(map(files.has_image_suffix, cells)))
+        pair = {at: cell for at, cell in enumerate(next(named, [])) if cell}
+        if sorted(map(files.has_image_suffix, pair.values())) != [False, True]:
+            continue
+        label, path = sorted(pair, key=lambda at: files.has_image_suffix(pair[at]))
+        width = max(pair) + 1
+        lines = list(itertools.dropwhile(lambda line: sum(map(bool, line[1])) < 2, lines))
+        first = lines[0][1] + [""] * width
+        is_example = (
+            files.has_image_suffix(first[path])
+            or os.path.isfile(table.parent / first[path])  # noqa: PTH113
+            or any(first[label] in cells for _, cells in lines[1:])
+        )
+        return Layout({"path": path, "label": label}, [""] * width, lines[not is_example :])
+    raise ValueError(
+        f"{table} does not say which columns hold the files and their classes. Head them "
+        "'path' and 'label', and save it as CSV UTF-8."
+    )
+
+
+def base_folder(
+    table: Path, paths: Sequence[str], split: str, locate: Callable[[Path, str], list[Path]]
+) -> Path:
+    """Returns the folder that paths start from: the table's, or one inside it such as images/."""
+
+    def holds_some(folder: Path) -> bool:
+        return any(locate(folder, path) for path in paths[:20])
+
+    if holds_some(table.parent):
+        return table.parent
+    inside = sorted(path for path in table.parent.iterdir() if not files.is_hidden(path.name))
+    folders = [folder for folder in inside if folder.is_dir() and holds_some(folder)]
+    split = split_named(table.stem) or split
+    folders = [folder for folder in folders if split_named(folder.name) == split] or folders
+    if len(folders) > 1:
+        raise ValueError(
+            f"The files in {table} could be those in {listed([f.name for f in folders])}. "
+            "Start each path with its folder."
+        )
+    return folders[0] if folders else table.parent
+
+
+def locator() -> Callable[[Path, str], list[Path]]:
+    """Returns a finder of the files that a cell can mean: in any case, or with a suffix added."""
+
+    @functools.cache
+    def spellings(folder: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        with contextlib.suppress(OSError):
+            for path in sorted(folder.iterdir()):
+                is_image = files.has_image_suffix(path.name)
+                for name in (path.name, path.stem) if is_image else (path.name,):
+                    found.setdefault(class_name(name).casefold(), []).append(path)
+        return found
+
+    def locate(base: Path, cell: str) -> list[Path]:
+        path = Path(cell.replace("\\", "/"))
+        if os.path.isfile(exact := base / path):  # noqa: PTH113 - false for impossible names too
+            return [exact]
+        found = [Path(path.anchor) if path.anchor else base]
+        for part in path.parts[bool(path.anchor) :]:
+            key = class_name(part).casefold()
+            found = [
+                match
+                for folder in found
+                for match in ([folder / part] if part == ".." else spellings(folder).get(key, []))
+            ]
+        return [match for match in found if match.is_file()]
+
+    return locate

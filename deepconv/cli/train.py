@@ -170,7 +170,7 @@ def _check_folder(out: Path) -> None:
     files.check_writable(out, "choose another --out")
     if not holds_run(out):
         seen = dc.data.seen
-        for name in (dc.training.folders.METRICS, reports.REPORT, seen.HASHES, seen.SIGNATURES):
+        for name in (dc.training.folders.METRICS, reports.REPORT, seen.HASHES, seen.GROUPS):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 

@@ -13,7 +13,7 @@ from deepconv.data.copies import Signatures
 from deepconv.data.dataset import Dataset
 from deepconv.data.names import NO_GROUP, loose_name
 
-HASHES, SIGNATURES = "training_hashes.npy", "training_signatures.safetensors"
+HASHES, GROUPS = "training_hashes.npy", "training_groups.npy"
 _SPECTRUM = 64
 _NO_SIGNATURES = Signatures(np.empty((0, _SPECTRUM)), np.empty((0, 0)), np.empty(0, np.int64))
 
@@ -71,37 +71,30 @@ class Seen:
         return np.where(exact < len(self.hashes), exact, np.where(near < count, near, -1))
 
     def save(self, folder: Path) -> None:
-        """Writes two files into a model's folder."""
-        import safetensors.numpy
-
-        arrays = {
-            name: np.ascontiguousarray(array, np.float16 if array.ndim > 1 else None)
-            for name, array in (self.signatures._asdict() | {"groups": self.groups}).items()
-        }
-        files.write_bytes(folder / SIGNATURES, safetensors.numpy.save(arrays))
-        np.save(hashes := io.BytesIO(), self.hashes)
-        files.write_bytes(folder / HASHES, hashes.getvalue())
+        """Writes the hashes into a model's folder. Signatures would show what the images held."""
+        for name, hashes in (GROUPS, self.groups), (HASHES, self.hashes):
+            np.save(content := io.BytesIO(), hashes)
+            files.write_bytes(folder / name, content.getvalue())
 
     @classmethod
     def load(cls, folder: Path) -> "Seen | None":
-        """What `save` wrote; None if the folder has no such files."""
-        import safetensors.numpy
-
+        """What `save` wrote, which recognises exact copies and groups; None without such files."""
         if not (path := folder / HASHES).exists():
             return None
         try:
-            hashes = np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel()
-            if not (path := folder / SIGNATURES).exists():  # Version 0.2 wrote the hashes alone.
+            hashes = _read(path)
+            if not (path := folder / GROUPS).exists():  # Version 0.2 wrote the hashes alone.
                 return cls(hashes)
-            arrays = safetensors.numpy.load_file(path)
-            return cls(
-                hashes, Signatures(*(arrays[n] for n in Signatures._fields)), arrays["groups"]
-            )
-        except (OSError, ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
+            return cls(hashes, groups=_read(path))
+        except (OSError, ValueError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged ({error}), so the model's training images cannot be "
                 "recognised. Run its training command again to restore the file, or delete it."
             ) from None
+
+
+def _read(path: Path) -> np.ndarray:
+    return np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel()
 
 
 def _joined(first: Signatures, second: Signatures) -> Signatures:

@@ -71,13 +71,16 @@ def test_images_with_masks_are_copies_whatever_they_were_padded_to(noise):
     assert len(Detect().targets(dataset.take([0, 0, 3, 3]))[0]) == 2
 
 
-def test_what_is_seen_outlasts_saving_and_another_size(tmp_path, noise, save):
+def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_path, noise, save):
     for number, image in enumerate(noise(4, 32, 32, 3)):
         save(f"{number}.png", image)
     table = save("t.csv", b"path,label,group\n0,a,P1\n1,a,\n2,a,p1\n3,a,")
-    Seen.of(data.load(table)[0].take([0, 1])).save(tmp_path)
-    larger = data.load(table, size=48)[0]
-    assert Seen.load(tmp_path).covers(larger).tolist() == [True, True, True, False]
+    every, larger = data.load(table)[0], data.load(table, size=48)[0]
+    seen = Seen.of(every.take([0, 1]))
+    assert seen.covers(larger).tolist() == [True, True, True, False]
+    seen.save(folder := tmp_path / "model")
+    assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
+    assert [np.load(path).shape for path in folder.iterdir()] == [(2,), (2,)]
 
 
 def test_files_read_on_demand_are_not_decoded_again(save, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def test_random_nets_print_back_as_they_were_written():
 @pytest.mark.parametrize("seed", range(6))
 def test_counts_and_shapes_are_those_of_the_real_variables(seed):
     net, images = nets.parse(random_net(seed)), np.zeros((2, 16, 16, 2), np.float32)
-    variables = jax.eval_shape(lambda key: nets.initialize(key, net, images), jax.random.key(0))
+    variables = jax.eval_shape(lambda x: nets.initialize(jax.random.key(0), net, x), images)
     sizes = [math.prod(leaf.shape) for leaf in jax.tree.leaves(variables["params"])]
     assert sum(sizes) == net.parameter_count((16, 16, 2))
     scores, _ = jax.eval_shape(functools.partial(nets.forward, net, train=False), variables, images)

@@ -7,7 +7,6 @@ import pytest
 from scipy.special import softmax
 
 import deepconv as dc
-from deepconv.model import lanes
 from deepconv.table import Table
 
 CLASSES = ("a", "b", "c")
@@ -113,13 +112,12 @@ def test_pooling_swaps_and_stochastic_n():
         sampling.predict(images)
 
 
-def test_answers_and_draws_do_not_depend_on_the_number_of_cores(monkeypatch):
+def test_a_key_repeats_its_draws_over_many_batches():
     params = {"output": {"kernel": np.float32([[1, 0]]), "bias": np.zeros(2, np.float32)}}
     model = dc.Model(dc.nets.parse("SP2-2N"), {"params": params}, (2, 2, 1), ("a", "b"))
     images = np.random.default_rng(0).integers(0, 256, (5001, 2, 2, 1), np.uint8)
     answers = []
-    for count in 1, 3, 4:
-        monkeypatch.setattr(lanes, "count", lambda count=count: count)
+    for _ in range(2):
         answers.append(model.with_pooling("stochastic").predict(images, key=jax.random.key(0)))
         np.testing.assert_array_equal(answers[-1], answers[0])
     drawn = 255 * np.log(answers[0][:, 0] / answers[0][:, 1])

@@ -7,9 +7,7 @@ import pytest
 import deepconv as dc
 from deepconv import nets, ops
 from deepconv.image import Histeq, Views
-from deepconv.model import lanes
 from deepconv.model.weights import variable_shapes
-from deepconv.nets import depth_first
 
 
 def random_model(notation, seed=0, **settings):
@@ -73,20 +71,17 @@ def test_scan_equals_window_by_window_on_random_nets(seed):
     assert_scans_as_windows(model, picture_for(model, *rng.integers(3, 14, 2) * 2 + 1))
 
 
-def test_a_large_image_goes_fragment_by_fragment_and_in_strips_to_the_same_result(monkeypatch):
-    monkeypatch.setattr(lanes, "count", lambda: 3)
+def test_a_large_image_scans_as_its_windows():
     model = random_model("1x19x19-STD-32C2-MP2-BN-RELU-16C2-AP2-4C2-MP3-5N-3N")
     picture = picture_for(model, 131, 301)
-    assert picture.size / 3 * 32 > depth_first._CACHED_VALUES
     expected = model.predict(windows_of(picture, model)[::7])
     np.testing.assert_allclose(model.scan(picture).reshape(-1, 3)[::7], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("net", ["11x11-2C4-MP2-32C3-MP2", "19x19-2C2-MP2-32C2-AP2-64C2-MP3"])
-def test_only_the_later_pools_may_go_fragment_by_fragment(net):
+def test_nets_that_widen_after_a_pool_scan_as_their_windows(net):
     model = random_model(f"1x{net}-3N")
     picture = picture_for(model, 101, 103)
-    assert 2 * 130**2 < depth_first._CACHED_VALUES < 32 * picture.size
     expected = model.predict(windows_of(picture, model)[::7])
     scanned = model.scan(picture, tile=104)
     np.testing.assert_allclose(scanned.reshape(-1, 3)[::7], expected, atol=1e-4)
@@ -96,8 +91,7 @@ def test_tiles_leave_no_seams(small):
     assert_scans_as_windows(small, picture_for(small), tile=7)
 
 
-def test_prediction_on_several_threads_works_in_a_64_bit_context(small, monkeypatch):
-    monkeypatch.setattr(lanes, "count", lambda: 2)
+def test_prediction_works_in_a_64_bit_context(small):
     windows = windows_of(picture_for(small), small)
     expected = small.predict(windows)
     with jax.enable_x64(True):
@@ -109,7 +103,7 @@ def test_images_smaller_than_the_window(small, size):
     assert_scans_as_windows(small, picture_for(small, *size))
 
 
-def test_the_accelerator_layout_scans_alike(small):
+def test_the_accelerators_path_scans_alike(small):
     picture = picture_for(small)
     with ops.targeting("gpu"):
         scanned = small.scan(picture)

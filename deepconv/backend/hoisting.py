@@ -4,6 +4,7 @@ That is transforming the kernels for the CPU, folding batch normalisation into o
 masking connection tables, and rounding to bfloat16.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from deepconv.backend.lowering import preparing_weights
 
 
 class Hoisted(NamedTuple):
-    """`run(prepare(weights), *inputs)` equals `function(weights, *inputs)`. `prepare` is jitted."""
+    """`run(prepare(weights), *inputs)` equals `function(weights, *inputs)`."""
 
     prepare: Callable[[Any], list[jax.Array]]
     run: Callable[..., Any]
@@ -37,19 +38,25 @@ def hoist(function: Callable[..., Any], weights: Any, *inputs: Any) -> Hoisted:
     read = _variables([*(atom for equation in late for atom in equation.invars), *jaxpr.outvars])
     kept = [variable for variable in dict.fromkeys(read) if variable not in varying]
     unnamed = jaxpr.debug_info.with_unknown_names()
-    first = jaxpr.replace(invars=jaxpr.invars[:count], outvars=kept, eqns=early, debug_info=unnamed)
+    given = {variable: number for number, variable in enumerate(jaxpr.invars[:count])}
+    made = [variable for variable in kept if variable not in given]
+    passed = [variable for variable in kept if variable in given]
+    first = jaxpr.replace(invars=jaxpr.invars[:count], outvars=made, eqns=early, debug_info=unnamed)
     second = jaxpr.replace(
-        constvars=[], invars=[*kept, *jaxpr.invars[count:]], eqns=late, debug_info=unnamed
+        constvars=[], invars=[*made, *passed, *jaxpr.invars[count:]], eqns=late, debug_info=unnamed
     )
 
+    make = jax.jit(functools.partial(jax.core.eval_jaxpr, first, program.consts))
+
     def prepare(weights: Any) -> list[jax.Array]:
-        return jax.core.eval_jaxpr(first, program.consts, *jax.tree.leaves(weights))
+        leaves = jax.tree.leaves(weights)  # those that are read as they are need no copy
+        return [*make(*leaves), *(leaves[given[variable]] for variable in passed)]
 
     def run(prepared: list[jax.Array], *inputs: Any) -> Any:
         outputs = jax.core.eval_jaxpr(second, [], *prepared, *jax.tree.leaves(inputs))
         return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
-    return Hoisted(jax.jit(prepare), run)
+    return Hoisted(prepare, run)
 
 
 def _variables(atoms: list[Any]) -> list[Any]:

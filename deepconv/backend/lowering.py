@@ -9,7 +9,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -29,9 +29,12 @@ class FastPath:
 
     Attributes:
         arguments: The shapes and types that it takes.
+        needs_cpu: Whether a program for another device gets the definition.
     """
 
     arguments: tuple[jax.ShapeDtypeStruct, ...]
+
+    needs_cpu: ClassVar[bool] = False
 
     def plain(self, *arguments: jax.Array) -> Arrays:
         """The definition."""
@@ -145,7 +148,8 @@ def _types(*operands: Any, path: FastPath, stage: _Stage, wanted: Sequence[bool]
 
 def _lower(context: Any, *operands: Any, **settings: Any) -> Any:
     exported = context.module_context.lowering_parameters.for_export
-    function = _plain if exported or settings["stage"] is _Stage.TANGENT else _fast
+    elsewhere = settings["path"].needs_cpu and tuple(context.module_context.platforms) != ("cpu",)
+    function = _plain if exported or elsewhere or settings["stage"] is _Stage.TANGENT else _fast
     return mlir.lower_fun(functools.partial(function, **settings))(context, *operands)
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Shape = tuple[int, ...]
 
@@ -156,6 +157,12 @@ class Pooling(Step):
     def pick(self, cells: Sequence[jax.Array], /, *draw: Any) -> tuple[jax.Array, list[jax.Array]]:
         """The value, and a test for each cell. The gradient goes to the first that passes."""
         raise NotImplementedError
+
+    def choose(self, cells: Sequence[jax.Array], /, *draw: Any) -> tuple[jax.Array, jax.Array]:
+        """The picked value and its cell's number, which is one past the last if no cell passes."""
+        value, hits = self.pick(cells, *draw)
+        *places, nowhere = np.arange(len(hits) + 1, dtype=np.int32)
+        return value, first_hit(hits, places, nowhere)
 
     def mix(self, cells: Sequence[jax.Array], area: jax.Array) -> jax.Array:
         """The value, where `area` of the cells lie inside the image."""

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv import image, nets, ops
 from deepconv.backend.hoisting import hoist
 from deepconv.backend.lowering import shapes_of
-from deepconv.backend.machine import has_fast_paths
 
 T = TypeVar("T")
 
@@ -75,11 +75,12 @@ class Request(NamedTuple):
 class Prepared:
     """A model's variables, prepared for the last few programs that it ran."""
 
-    _MOST = 3
+    _MOST_SPARE_BYTES = 1 << 27
 
     def __init__(self) -> None:
         self._leaves: list[Any] = []
-        self._calls: dict[Any, Callable[..., jax.Array]] = {}
+        self._on_device: Any = None
+        self._calls: dict[Any, tuple[Callable[..., jax.Array], int]] = {}
 
     def call(self, request: Request, variables: nets.Variables) -> Callable[..., jax.Array]:
         """The function `(stack, key, span)` to the probabilities of all the stack's images.
@@ -89,18 +90,37 @@ class Prepared:
         """
         leaves, structure = jax.tree.flatten(variables)
         if len(leaves) != len(self._leaves) or any(map(operator.is_not, leaves, self._leaves)):
-            self._leaves, self._calls = leaves, {}
-        kind = request, ops.native_platform(), has_fast_paths()
-        call: Any = self._calls.get(kind)
-        if call is None:
+            for leaf in leaves:
+                if isinstance(leaf, np.ndarray):
+                    leaf.flags.writeable = False  # an edit in place would go unnoticed
+            self._leaves, self._on_device, self._calls = leaves, jax.device_put(variables), {}
+        kind = request, _trace_token()
+        found = self._calls.get(kind)
+        if found is None:
             prepare, run = _program(kind, structure, shapes_of(leaves))
-            call = functools.partial(run, prepare(variables))
-            self._calls = dict([*self._calls.items()][1 - self._MOST :]) | {kind: call}
-        return call
+            prepared = prepare(self._on_device)
+            found = functools.partial(run, prepared), sum(array.nbytes for array in prepared)
+            others = [*self._calls.items()]
+            while sum(size for _, (_, size) in others) > self._MOST_SPARE_BYTES:
+                del others[0]
+            self._calls = dict([*others, (kind, found)])
+        return found[0]
+
+
+@jax.tree_util.register_static
+class _Token:
+    pass
+
+
+@jax.jit
+def _trace_token() -> _Token:
+    """The same object for as long as JAX would reuse a trace: until a context or a setting differs,
+    or its caches are cleared."""
+    return _Token()
 
 
 @functools.lru_cache(maxsize=64)
-def _program(kind: tuple[Request, str, bool], structure: Any, leaves: tuple[Any, ...]) -> Any:
+def _program(kind: tuple[Request, _Token], structure: Any, leaves: tuple[Any, ...]) -> Any:
     inference, stack, pixel_type, key_type, dtype = kind[0]
     seen = jax.eval_shape(inference.inputs, jax.ShapeDtypeStruct(stack[1:], pixel_type))
     prepare, one_pass = hoist(

@@ -32,7 +32,7 @@ class Pool(Layer):
         """The distance between windows."""
         return self.stride or self.window
 
-    def geometry(self) -> dict[str, Any]:
+    def geometry(self, scope: "Scope") -> dict[str, Any]:
         """The keyword arguments that every pooling operation takes."""
         return {"window": self.window, "stride": self.step}
 
@@ -53,7 +53,7 @@ class MaxPool(Pool):
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.max_pool(x, **self.geometry())
+        return ops.max_pool(x, **self.geometry(scope))
 
 
 class AveragePool(Pool):
@@ -63,7 +63,7 @@ class AveragePool(Pool):
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.average_pool(x, **self.geometry())
+        return ops.average_pool(x, **self.geometry(scope))
 
 
 class WeightedPool(Pool):
@@ -73,7 +73,7 @@ class WeightedPool(Pool):
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.weighted_pool(x, **self.geometry())
+        return ops.weighted_pool(x, **self.geometry(scope))
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         if not input_nonnegative:
@@ -92,7 +92,7 @@ class StochasticPool(WeightedPool):
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         if scope.train or self.samples_at_test:
-            return ops.stochastic_pool(scope.key(), x, **self.geometry())
+            return ops.stochastic_pool(scope.key(), x, **self.geometry(scope))
         return super().__call__(x, scope)
 
 

@@ -129,3 +129,29 @@ def test_notebook_displays_escape_text(stored_committee, data):
     assert "0.00% (0 of 4,523 images)" in score._repr_html_()
     assert "<td>4C3p1</td>" in stored_committee.members[0]._repr_html_()
     assert "<td>&lt;b&gt;</td>" in Table(["name"], [["<b>"]])._repr_html_()
+
+
+def test_prediction_follows_edited_weights_and_cleared_caches():
+    factor = [1.0]
+
+    class Times(dc.nets.Layer):
+        def __call__(self, x, scope):
+            return x * factor[0]
+
+    net = dc.nets.Network((dc.nets.Dense(2), Times()))
+    output = {"kernel": np.array([[1, 0]], np.float32), "bias": np.zeros(2, np.float32)}
+    model = dc.Model(net, {"params": {"output": output}}, (1, 1, 1), ("a", "b"))
+    white = np.full((1, 1, 1, 1), 255, np.uint8)
+
+    def logit():
+        ((first, second),) = model.predict(white)
+        return np.log(first / second)
+
+    assert logit() == pytest.approx(1)
+    with pytest.raises(ValueError, match="read-only"):
+        output["kernel"][...] = 0
+    output["kernel"] = 2 * output["kernel"]
+    assert logit() == pytest.approx(2)
+    factor[0] = 1.5
+    jax.clear_caches()
+    assert logit() == pytest.approx(3)

@@ -23,6 +23,8 @@ _ROWS = 256
 class Masked(Steps):
     """One `MaskedProduct`."""
 
+    needs_cpu = True
+
     def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
         x, kernel, seeds = arguments
         contraction = _Contraction(self.steps[0], seeds.shape, kernel.shape, (kernel.shape[1], 1))

@@ -35,6 +35,8 @@ class Matmul(Steps):
 
     processor: Processor
 
+    needs_cpu = True
+
     def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
         x, kernel = arguments
         return [self._multiply(x, kernel, self.results()[0], "ik,kj")]

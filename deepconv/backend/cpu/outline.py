@@ -21,6 +21,8 @@ class Outline(Steps):
 
     processor: Processor
 
+    needs_cpu = True
+
     @functools.cached_property
     def convolves(self) -> bool:
         return bool(self.steps) and isinstance(self.steps[0], Convolution | Product)

@@ -16,6 +16,7 @@ from deepconv.backend.steps import pooled_size
 _MOST_ERROR_GROWTH = {"float32": 66.0, "bfloat16": 3.05}
 """These keep the relative error under 2e-5 in float32, and under 2**-7 in bfloat16."""
 _FINALISTS = 5
+_PARTS = 2, 4, 8, 16, 32
 _LONGEST_PIECE = 5
 
 # A typical core. Only rough ratios matter.
@@ -92,7 +93,7 @@ def schedules(algorithm: Algorithm, *, backward: bool) -> Iterator[Schedule]:
     for bands in (cut(problem, height) for height in sorted(heights) if height <= pooled):
         tiles = math.prod(algorithm.tiles(bands.rows))
         sizes = sorted({max(1, wanted // tiles) for wanted in (1, 12, 24, 48, 96, 192, 384, 768)})
-        for parts in sorted({min(batch, n) for n in (2, 4, 8, 16, 32)}) if backward else [1]:
+        for parts in sorted({min(batch, n) for n in _PARTS}) if backward else [1]:
             parts = -(-batch // (images := -(-batch // parts)))
             for group in {even_size(images * bands.count, size) for size in sizes}:
                 yield Schedule(bands, group, False, parts)
@@ -154,7 +155,8 @@ def cycles(algorithm: Algorithm, schedule: Schedule, passes: int, prepared: bool
         return once + -(-count // group) * each
     each = group * band + products
     if passes:
-        return once + _spread(parts) * -(-(-(-batch // parts) * bands.count) // group) * each
+        busy = _spread(parts) + 0.01 * (_PARTS[-1] - parts)  # more cores can use more parts
+        return once + busy * -(-(-(-batch // parts) * bands.count) // group) * each
     return once + _spread(-(-count // group)) * each
 
 

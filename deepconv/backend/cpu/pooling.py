@@ -1,19 +1,15 @@
 """Pools a band that lies in the cache, one row of windows at a time."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
-
-import jax
-import numpy as np
 
 from deepconv.backend.cpu import elementwise
 from deepconv.backend.cpu.core import Plane
 from deepconv.backend.cpu.runtime import Memory
 from deepconv.backend.cpu.tracing import Index, least, loop, select, target
 from deepconv.backend.cpu.vectors import Pointer, Vector, fill, full, lane_numbers, round_up
-from deepconv.backend.steps import Pooling, Shape, first_hit
+from deepconv.backend.steps import Pooling, Shape
 
 MOST_CELLS = 144
 """A larger window would take long to compile, and its places would not fit a byte."""
@@ -41,8 +37,9 @@ class Pooler:
                     y[column * x.pitch + at] = elementwise.evaluate(step.mix, values, area)
                     continue
                 position = lane_numbers().apply("add", (row * width + column) * channels + at)
-                draw = [position.apply("add", words[0]), words[1]] if words else []
-                value, place = elementwise.evaluate(_Picker(step), values, *draw)
+                own = [position.apply("add", words[0]), words[1]] if words else []
+                draw = [elementwise.evaluate(step.draw, *own)] if own else []
+                value, place = elementwise.evaluate(step.choose, values, *draw)
                 y[column * x.pitch + at] = value
                 if places is not None:
                     places[column * self._padded + at] = place
@@ -95,16 +92,3 @@ class Pooler:
                 )
             rows, columns = (size if safe[a] >= size else least(size, room[a]) for a in (0, 1))
             yield column, full(rows * columns), cells
-
-
-@dataclasses.dataclass(frozen=True)
-class _Picker:
-    """The value and the place of a pick. With no hit, the place is one past the last."""
-
-    step: Pooling
-
-    def __call__(self, cells: list[jax.Array], *words: jax.Array) -> tuple[jax.Array, jax.Array]:
-        value, hits = self.step.pick(cells, *([self.step.draw(*words)] if words else []))
-        return value, first_hit(
-            hits, list(np.arange(len(hits), dtype=np.uint32)), np.uint32(len(hits))
-        )

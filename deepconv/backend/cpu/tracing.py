@@ -164,10 +164,6 @@ def least(a: Index, b: Index) -> Any:
     return select(a < b, a, b)
 
 
-def greatest(a: Index, b: Index) -> Any:
-    return select(a > b, a, b)
-
-
 class Variable:
     """A value that a loop or a branch can change. LLVM keeps it in a register."""
 

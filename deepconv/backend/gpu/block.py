@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental import pallas as pl
 
-from deepconv.backend.gpu import mosaic, pooling
+from deepconv.backend.gpu import mosaic
 from deepconv.backend.lowering import Arrays, Shapes
 from deepconv.backend.sequence import Applied, Steps
 from deepconv.backend.steps import Elementwise, Pooling, Step, widened
@@ -84,7 +84,7 @@ class Block(Steps):
         def pixel(at: _Pixel, parameters: Arrays, inputs: Any, outputs: Any) -> Arrays:
             if pool := self.pool:
                 cells = [cell.read_or(inputs[0], pool.outside) for cell in at.cells(pool.window)]
-                value, place = mosaic.inlined(lambda c: pooling.choose(pool, c), cells)
+                value, place = mosaic.inlined(pool.choose, cells)
                 for ref, kept in zip(outputs[1:], (place, value), strict=False):
                     at.write(ref, kept)
             else:

@@ -5,7 +5,7 @@ A place is a cell's number in its window, row by row.
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,13 +23,6 @@ def pool(step: Pooling, x: jax.Array, *seeds: jax.Array) -> jax.Array:
     return step.mix(_cells(step, x), step.areas(x.shape)).astype(x.dtype)
 
 
-def choose(step: Pooling, cells: Sequence[jax.Array], *draw: Any) -> tuple[jax.Array, jax.Array]:
-    """The value that `step` picks and its place, which is one past the last if no cell passes."""
-    value, hits = step.pick(cells, *draw)
-    *places, nowhere = np.arange(len(hits) + 1, dtype=np.int32)
-    return value, first_hit(hits, places, nowhere)
-
-
 # Each tangent below is the transpose of `_spread`, which reverse mode transposes back. A `FastPath`
 # would loop under `vmap`, where an ensemble's members should share each kernel launch.
 
@@ -43,7 +36,7 @@ def _picked(step: Pooling, x: jax.Array, draws: list[jax.Array]) -> jax.Array:
 def _picked_jvp(step: Pooling, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     x, draws = primals
     y = _picked(step, x, draws)
-    _, place = choose(step, _cells(step, lax.stop_gradient(x)), *draws)
+    _, place = step.choose(_cells(step, lax.stop_gradient(x)), *draws)
     place = place.astype(np.min_scalar_type(step.window**2))
 
     def share(own: jax.Array, place: jax.Array, gradient: jax.Array) -> jax.Array:

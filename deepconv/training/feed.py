@@ -19,7 +19,7 @@ STEPS_PER_CALL = 16
 """Within those bounds. Each call maps its memory afresh, which can cost half a step."""
 STREAMED_CALL_BYTES = 1 << 28
 """On a CPU, the most bytes of images that one call takes from a stream."""
-CPU_RESIDENT_BYTES = 1_000_000_000
+CPU_RESIDENT_BYTES = 250_000_000
 """A CPU's device array is a second copy of the images, so a larger set is streamed instead."""
 
 

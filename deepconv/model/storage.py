@@ -63,9 +63,13 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
     waiting = _waiting_weights(folder, description)
     files.write_bytes(waiting, weights, durable=True)
     files.write_bytes(folder / DESCRIPTION, text, durable=True)
-    waiting.replace(folder / WEIGHTS)
+    try:
+        waiting.replace(folder / WEIGHTS)
+    except FileNotFoundError:  # Another process that saves the same model got there first.
+        if (folder / WEIGHTS).read_bytes() != weights:
+            raise
     for left_by_a_kill in folder.glob(f".*.{WEIGHTS}"):
-        left_by_a_kill.unlink()
+        left_by_a_kill.unlink(missing_ok=True)
 
 
 def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> Model | Committee:
@@ -89,8 +93,10 @@ def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> M
     try:
         if description["format_version"] > FORMAT_VERSION:
             raise ValueError(f"deepconv {description['written_by']} wrote it; upgrade deepconv")
-        waiting = _waiting_weights(folder, description)
-        weights = (waiting if waiting.is_file() else folder / WEIGHTS).read_bytes()
+        try:
+            weights = _waiting_weights(folder, description).read_bytes()
+        except FileNotFoundError:
+            weights = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{WEIGHTS} is damaged, or belongs to another model")
         empty = [_rebuild(description, member, net) for member in description["members"]]

@@ -104,6 +104,23 @@ def test_an_interrupted_save_leaves_one_model_whole(stored_committee, tmp_path, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "weights.safetensors"]
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+def test_another_process_may_save_the_same_model_meanwhile(
+    stored_committee, tmp_path, monkeypatch, steps
+):
+    write, done = dc.files.write_bytes, []
+
+    def overtaken(path, content, **how):
+        done.append(write(path, content, **how))
+        if len(done) == steps:
+            stored_committee.save(tmp_path)
+
+    monkeypatch.setattr(dc.files, "write_bytes", overtaken)
+    stored_committee.save(tmp_path)
+    assert dc.load(tmp_path).classes == stored_committee.classes
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "weights.safetensors"]
+
+
 def test_a_history_may_hold_arrays_and_a_task_may_be_your_own(stored_committee, tmp_path):
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Dice(dc.tasks.Segment):

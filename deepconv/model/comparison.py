@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
+from deepconv import tasks
 from deepconv.data import Dataset
 from deepconv.model.evaluation import mistakes_by_example
 from deepconv.model.predictor import Predictor
@@ -158,7 +159,7 @@ def compare(
     sides = _as_seeds("a", a), _as_seeds("b", b)
     if not isinstance(test, Dataset):
         raise TypeError(f"test must be a deepconv.data.Dataset(images, labels), got {type(test)}")
-    if len({type(model.task) for side in sides for model in side}) > 1:
+    if len({_kind(model) for side in sides for model in side}) > 1:
         raise ValueError("the models were trained for different tasks; compare those of one")
 
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
@@ -169,6 +170,12 @@ def compare(
     first, second = map(outcomes, sides)
     difference = float(first.errors.mean() - second.errors.mean())
     return Comparison.from_variances(difference, first.variances(second))
+
+
+def _kind(model: Predictor) -> type | None:
+    """The built-in task that a model's is, or is a subclass of; None for a classifier."""
+    kinds = tasks.Segment, tasks.Detect, tasks.Reconstruct
+    return next((kind for kind in kinds if isinstance(model.task, kind)), None)
 
 
 def _as_seeds(name: str, side: Predictor | Sequence[Predictor]) -> Sequence[Predictor]:

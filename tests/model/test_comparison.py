@@ -124,6 +124,8 @@ def test_pixel_tasks_are_compared_image_by_image(task, cost):
     assert mistakes_by_example(a, data)[0].tolist() == [cost, cost, cost, 0, 0]
     expected = dc.evaluate(a, data).error - dc.evaluate(b, data).error
     assert dc.compare(a, b, data).difference == pytest.approx(expected)
+    own = type("Own", (type(task),), {})(**dataclasses.asdict(task))
+    assert dc.compare(cutting_at(160, task=own), b, data).difference == pytest.approx(expected)
 
 
 def test_an_evaluation_keeps_each_members_mistakes():

@@ -169,8 +169,7 @@ def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
     if not holds_run(out):
-        seen = dc.data.seen
-        for name in (dc.training.folders.METRICS, reports.REPORT, seen.HASHES, seen.GROUPS):
+        for name in (dc.training.folders.METRICS, reports.REPORT, dc.data.seen.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 

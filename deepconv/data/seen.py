@@ -1,7 +1,6 @@
 """What a model has been trained on, and which other examples that gives away."""
 
 import dataclasses
-import hashlib
 import io
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from deepconv import files
 from deepconv.data import copies
 from deepconv.data.copies import Signatures
 from deepconv.data.dataset import Dataset
-from deepconv.data.names import NO_GROUP, loose_name
 
-HASHES, GROUPS = "training_hashes.npy", "training_groups.npy"
+HASHES = "training_hashes.npy"
 _SPECTRUM = 64
 _NO_SIGNATURES = Signatures(np.empty((0, _SPECTRUM)), np.empty((0, 0)), np.empty(0, np.int64))
 
@@ -25,12 +23,13 @@ def picture_hashes(data: Dataset) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Seen:
-    """Training examples, known well enough to recognise them, their copies and their groups.
+    """Training examples, known well enough to recognise them and their copies.
+
+    The names of their groups are not kept: they may identify people, and unrelated sets share them.
 
     Attributes:
         hashes: Their `picture_hashes`.
         signatures: By which resized and recompressed copies are recognised.
-        groups: A hash of the name of each one's group.
         data: The first of the examples themselves, if they are at hand.
 
     Example:
@@ -41,26 +40,24 @@ class Seen:
 
     hashes: np.ndarray
     signatures: Signatures = _NO_SIGNATURES
-    groups: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
     data: Dataset | None = None
 
     @classmethod
     def of(cls, data: Dataset, ancestors: "Seen | None" = None) -> "Seen":
         """The examples of `data`, followed by those of the model that training started from."""
-        own = cls(picture_hashes(data), data.signatures, _group_hashes(data), data)
+        own = cls(picture_hashes(data), data.signatures, data)
         if ancestors is None:
             return own
         return cls(
             np.concatenate([own.hashes, ancestors.hashes]),
             _joined(own.signatures, ancestors.signatures),
-            np.concatenate([own.groups, ancestors.groups]),
             data,
         )
 
     def covers(self, data: Dataset) -> np.ndarray:
-        """Whether each example of `data` was seen, or is a copy or in the group of one."""
-        groups = _group_hashes(data)
-        return (self.twins(data) >= 0) | (np.isin(groups, self.groups) & (groups > 0))
+        """Whether each example of `data` was seen, or shares one of `data.units` with such."""
+        known = self.twins(data) >= 0
+        return np.isin(data.units, data.units[known]) if known.any() else known
 
     def twins(self, data: Dataset) -> np.ndarray:
         """For each example of `data`, the index of a seen one of which it is a copy; or -1."""
@@ -72,29 +69,21 @@ class Seen:
 
     def save(self, folder: Path) -> None:
         """Writes the hashes into a model's folder. Signatures would show what the images held."""
-        for name, hashes in (GROUPS, self.groups), (HASHES, self.hashes):
-            np.save(content := io.BytesIO(), hashes)
-            files.write_bytes(folder / name, content.getvalue())
+        np.save(content := io.BytesIO(), self.hashes)
+        files.write_bytes(folder / HASHES, content.getvalue())
 
     @classmethod
     def load(cls, folder: Path) -> "Seen | None":
-        """What `save` wrote, which recognises exact copies and groups; None without such files."""
+        """What `save` wrote, which recognises exact copies only; None without such a file."""
         if not (path := folder / HASHES).exists():
             return None
         try:
-            hashes = _read(path)
-            if not (path := folder / GROUPS).exists():  # Version 0.2 wrote the hashes alone.
-                return cls(hashes)
-            return cls(hashes, groups=_read(path))
+            return cls(np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel())
         except (OSError, ValueError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged ({error}), so the model's training images cannot be "
                 "recognised. Run its training command again to restore the file, or delete it."
             ) from None
-
-
-def _read(path: Path) -> np.ndarray:
-    return np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel()
 
 
 def _joined(first: Signatures, second: Signatures) -> Signatures:
@@ -107,17 +96,3 @@ def _joined(first: Signatures, second: Signatures) -> Signatures:
         np.concatenate(outlines, dtype=np.float32),
         np.concatenate([first.labels, second.labels]),
     )
-
-
-def _group_hashes(data: Dataset) -> np.ndarray:
-    """0 where a group has no name. Numbers are none: each published split counts its own from 0."""
-    if data.groups is None or data.groups.dtype.kind != "U":
-        return np.zeros(len(data), np.uint64)
-    names, inverse = np.unique(data.groups, return_inverse=True)
-    digests = (
-        bytes(8)
-        if name.startswith(NO_GROUP)
-        else hashlib.sha256(ascii(loose_name(name)).encode()).digest()[:8]
-        for name in names.tolist()
-    )
-    return np.frombuffer(b"".join(digests), "<u8")[inverse]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,13 @@ def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Data
     try:
         return train.split(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(train)), keep=keep)
     except ValueError:
+        if count := np.count_nonzero(keep):
+            warnings.warn(
+                "nothing is held out for validation, since the model to start from has seen"
+                f" {count:,} of these {len(train):,} images, or their copies or groups; add new"
+                " images, or give a validation set",
+                stacklevel=2,
+            )
         return train, None
 
 

@@ -84,11 +84,8 @@ def test_evaluate(deepconv, trained, arrows, tmp_path):
     assert "Without the 2 seen in training: 0.00%" in trained.out
 
 
-@pytest.mark.parametrize("name", ["training_hashes.npy", "training_groups.npy"])
-def test_a_cut_off_record_of_the_training_images_is_named(
-    deepconv, trained, arrows, tmp_path, name
-):
-    path = shutil.copytree(trained.folder, tmp_path / "model") / name
+def test_a_cut_off_record_of_the_training_images_is_named(deepconv, trained, arrows, tmp_path):
+    path = shutil.copytree(trained.folder, tmp_path / "model") / "training_hashes.npy"
     path.write_bytes(path.read_bytes()[:-3])
     result = deepconv("evaluate", path.parent, arrows)
     assert result.failed and f"{path} is damaged" in result.err

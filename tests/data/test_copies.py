@@ -80,7 +80,16 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
     assert seen.covers(larger).tolist() == [True, True, True, False]
     seen.save(folder := tmp_path / "model")
     assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
-    assert [np.load(path).shape for path in folder.iterdir()] == [(2,), (2,)]
+    assert [np.load(path).shape for path in folder.iterdir()] == [(2,)]
+
+
+@pytest.mark.parametrize("groups", [list("112233"), [1, 1, 2, 2, 3, 3]])
+def test_a_group_is_known_by_its_images_and_not_by_its_name(noise, groups):
+    first, images = noise(2, 6, 8, 8, 1)
+    seen = Seen.of(Dataset(first, [0] * 6, groups=groups))
+    assert not seen.covers(Dataset(images, [0] * 6, groups=groups)).any()
+    images[2] = first[0]
+    assert np.flatnonzero(seen.covers(Dataset(images, [0] * 6, groups=groups))).tolist() == [2, 3]
 
 
 def test_files_read_on_demand_are_not_decoded_again(save, tmp_path, monkeypatch):

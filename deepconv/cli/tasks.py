@@ -1,6 +1,7 @@
 """Which --task a model, a data set or a flag is for."""
 
 import argparse
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,13 @@ def of_files(source: str) -> str:
         return "classify"
     if path.is_dir() and dc.data.annotations.pairs.are_images_and_masks(path):
         return "segment"
-    table = dc.data.annotations.points.table_of(path)
-    return "detect" if table and dc.data.annotations.points.holds_points(table) else "classify"
+    points = dc.data.annotations.points
+    table = points.table_of(path)
+    if not (table and points.holds_points(table)):
+        return "classify"
+    # Sets of classes often come with a box round each image's subject.
+    is_extra = path.is_dir() and points.holds_only_corners(table) and _has_classes(path)
+    return "classify" if is_extra else "detect"
 
 
 def check_flags(options: argparse.Namespace, task: str) -> None:
@@ -43,3 +49,12 @@ def check_flags(options: argparse.Namespace, task: str) -> None:
     for name, tasks in _TASKS_OF_FLAGS.items():
         if getattr(options, name, None) is not None and task not in tasks:
             raise ValueError(f"--{name} is for --task={' or '.join(tasks)}, and this is {task}")
+
+
+def _has_classes(folder: Path) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Reading the folder will give them.
+            listings = dc.data.sources.folders.list_folder(folder)
+    except ValueError:
+        return False
+    return any(len(set(listing.labels)) > 1 for listing in listings.values())

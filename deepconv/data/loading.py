@@ -122,6 +122,7 @@ def load_masks(
         peak: Likewise.
         like: A model, or its training data. Colours get the names that they have there, and
             `ignore` is one of those: by default the model's own, and nothing if it is "none".
+            Its channels and peak are the defaults too.
     """
     return _annotated_splits(source, data_dir, Reader(False, ignore, None, maps, peak, like))
 
@@ -150,7 +151,8 @@ def load_objects(
         data_dir: Likewise.
         maps: Likewise.
         peak: Likewise.
-        like: A model, or its training data, whose `ignore` and `radius` are the defaults.
+        like: A model, or its training data, whose `ignore`, `radius`, channels and peak are the
+            defaults.
         background: "black" or "white", for masks that could be read either way.
         units: "pixels", "percent" or "fraction", for points that could be any of those.
     """

@@ -26,7 +26,8 @@ def split_named(text: str) -> str | None:
 def split_folders(siblings: Iterable[str]) -> dict[str, str]:
     """The split that each of some folders side by side holds, for those that hold one.
 
-    "test2017" always does, but "test_tube" only beside "train_tube", or among splits alone.
+    "test2017" always does, but "test_tube" only beside "train" or "train_tube", or among splits
+    alone.
     """
     siblings = set(siblings)
     splits = {name: split for name in siblings if (split := split_named(name))}
@@ -40,6 +41,8 @@ def split_folders(siblings: Iterable[str]) -> dict[str, str]:
         ]
         for name in splits
     }
+    if any(split == "train" and not rests[name] for name, split in splits.items()):
+        return splits
     return {
         name: split
         for name, split in splits.items()

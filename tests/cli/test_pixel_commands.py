@@ -83,6 +83,27 @@ def test_points_are_told_from_labels(tmp_path, lines, task):
     assert tasks.of_files(str(tmp_path / "table.CSV")) == task
 
 
+@pytest.mark.parametrize(
+    ("folders", "columns", "task"),
+    [
+        ("cat dog", "xmin,ymin,xmax,ymax", "classify"),
+        ("train/cat train/dog test/cat", "left,top,width,height", "classify"),
+        ("images", "xmin,ymin,xmax,ymax", "detect"),
+        ("train test", "xmin,ymin,xmax,ymax", "detect"),
+        ("day1 day2", "x,y,width,height", "detect"),
+    ],
+)
+def test_boxes_beside_class_folders_leave_them_classes(tmp_path, folders, columns, task):
+    lines = [f"filename,{columns}"]
+    for name in folders.split():
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "1.png").touch()
+        lines.append(f"{name}/1.png,2,2,20,20")
+    (tmp_path / "boxes.csv").write_text("\n".join(lines))
+    assert tasks.of_files(str(tmp_path)) == task
+    assert tasks.of_files(str(tmp_path / "boxes.csv")) == "detect"
+
+
 @pytest.mark.parametrize("splits", [["val", "test"], ["test"]])
 @pytest.mark.parametrize("task", ["segment", "detect"])
 def test_test_masks_are_never_trained_on(deepconv, folder, tmp_path, task, splits):

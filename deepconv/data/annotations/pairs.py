@@ -79,16 +79,31 @@ def are_images_and_masks(root: Path) -> bool:
         return False
 
 
-def splits_of(paths: Sequence[Path], root: Path) -> list[str]:
-    """The split that each file's folders under `root` name."""
+def splits_of(paths: Sequence[Path], root: Path, root_name: str = "") -> list[str]:
+    """The split that each file's folders under `root` name.
+
+    Below the innermost folder of images or masks, which `root_name` may name, a folder such as
+    `test_tube` more likely says what they show.
+    """
     chains = [p.relative_to(root).parts[:-1] if p.is_relative_to(root) else () for p in paths]
     siblings: dict[tuple[str, ...], set[str]] = {}
     for chain in set(chains):
         for depth, name in enumerate(chain):
             siblings.setdefault(chain[:depth], set()).add(name)
     splits = {parent: split_folders(names) for parent, names in siblings.items()}
-    named = ((splits[c[:depth]].get(name) for depth, name in enumerate(c)) for c in chains)
-    return [next(filter(None, own), "train") for own in named]
+    kind = _word(f"{_MASK}|{_IMAGE}")
+
+    def split_of(chain: tuple[str, ...]) -> str:
+        kinds = [at for at, name in enumerate((root_name, *chain)) if kind.search(name.casefold())]
+        below = max(kinds, default=len(chain))
+        named = (
+            split_named(name) if depth < below else splits[chain[:depth]].get(name)
+            for depth, name in enumerate(chain)
+        )
+        return next(filter(None, named), "train")
+
+    by_chain = {chain: split_of(chain) for chain in set(chains)}
+    return [by_chain[chain] for chain in chains]
 
 
 def _inside(folder: Path) -> list[Path]:

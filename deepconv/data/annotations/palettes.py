@@ -143,7 +143,7 @@ def _check_scale(data: Dataset, known: Known) -> None:
     if (own and list(own) != list(theirs or ())) or data.peak > 2 * peak + 1 > 511:
         raise ValueError(
             f"{data.source or 'The data'} is not on the scale of the training images. Load it with"
-            f" peak={peak} and value_range={theirs}, or for masks with that peak and like=model."
+            f" peak={peak} and value_range={theirs}, or for masks with like=model."
         )
 
 

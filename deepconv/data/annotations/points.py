@@ -128,6 +128,12 @@ def holds_points(table: Path) -> bool:
     return "label" not in layout.columns or len(images) < len(layout.lines)
 
 
+def holds_only_corners(table: Path) -> bool:
+    """Whether a file that `holds_points` gives them as the corners of boxes, with no x and y."""
+    layout = _layout(table)
+    return layout is not None and layout.columns.keys().isdisjoint({"y", "middle_y"})
+
+
 def _layout(table: Path) -> tables.Layout | None:
     required = [{"path", *names} for names in _PLACES]
     return tables.with_headings(tables.read_lines(table), _HEADINGS, required)

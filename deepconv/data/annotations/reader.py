@@ -64,8 +64,12 @@ class Reader:
 
     @property
     def wishes(self) -> Wishes:
-        """What is fixed of the images' depth."""
-        return Wishes(None, self.channels, self.peak, self.chosen("value_range"))
+        """What is fixed of the images' depth: what was given, else that of `like`."""
+        like = self.like
+        shape = like.image_shape if isinstance(like, Dataset) else getattr(like, "input_shape", ())
+        channels = shape[2] if self.channels is None and shape else self.channels
+        peak = getattr(like, "peak", None) if self.peak is None else self.peak
+        return Wishes(None, channels, peak, self.chosen("value_range"))
 
     def read(self, path: Path) -> dict[str, Dataset]:
         """Reads the splits in a folder of masks or, for detection, in a table of points."""
@@ -143,7 +147,7 @@ class Reader:
         images = [raster.values for raster in _read_all(_read_image, list(by_image))]
         marks = [[line for line in own if line.position] for own in by_image.values()]
         places = points.in_pixels(table, marks, [image.shape[:2] for image in images], self.units)
-        by_folder = pairs.splits_of(list(by_image), base)
+        by_folder = pairs.splits_of(list(by_image), base, "" if base == table.parent else base.name)
         examples = []
         for index, (path, own) in enumerate(by_image.items()):
             numbers = objects.discs(images[index].shape[:2], places[index], radius or RADIUS)

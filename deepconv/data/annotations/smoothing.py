@@ -10,6 +10,7 @@ _NOISE = 6  # JPEG can shift a whole block this far, which makes no third class.
 # Shares of a value's pixels: inside a patch of that value; between a lower and a higher neighbour.
 _SOLID_SHARE, _SLOPE_SHARE = 0.3, 0.15
 _FEWEST_BLENDS_OF_MANY_CLASSES = 8
+_DETOUR = 2  # No blend of two colours lies this far off the way from one to the other.
 
 
 def sharpened(
@@ -57,15 +58,20 @@ def sharpened(
     far = to_opposite < to_commonest.max() / 8
     between = ~far & (to_commonest > to_commonest.max() / 8)
     is_common = between & (counts > counts[far].sum() / 2)
+    aside = to_commonest + to_opposite > _DETOUR * to_commonest[opposite]
     has_third = (
         (is_solid & (np.minimum(to_commonest, to_opposite) > _NOISE)).any()
         or calm[between].sum() > calm[far].sum() / 5
+        or counts[aside].sum() > counts[to_opposite < to_commonest].sum() / 5
         or (is_many and is_common.any())
     )
     if not has_third:
         nearer = values[np.where(to_commonest <= to_opposite, commonest, opposite)]
         return [nearer[np.searchsorted(values, mask)] for mask in masks]
-    if is_many or is_noise:
+    # Noise surrounds each solid value with others. Thin classes lie that near one only by chance.
+    near = [np.linalg.norm(colours - colour, axis=1) <= _NOISE for colour in colours[is_solid]]
+    is_surrounded = (is_blend & np.any(near, axis=0)).sum() >= is_solid.sum()
+    if is_many or (is_noise and is_surrounded and is_blend.sum() > is_solid.sum()):
         raise ValueError(
             f"The masks have {is_blend.sum():,} values that only blend the edges of their classes"
             " or objects. Resize masks by nearest neighbour, and never save them as JPEG."

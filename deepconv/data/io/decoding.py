@@ -176,7 +176,8 @@ def _has_bands(page: Any) -> bool:
     """Whether the extra samples of a TIFF page are data. tifffile tags any fourth one as alpha."""
     import tifffile
 
-    if page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,) and _holds_array(page):
+    is_tagged = page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
+    if is_tagged and page.samplesperpixel == 4 and _holds_array(page):
         return True
     alphas = [(tifffile.EXTRASAMPLE.ASSOCALPHA,), (tifffile.EXTRASAMPLE.UNASSALPHA,)]
     is_planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE

@@ -22,12 +22,14 @@ class Traits(NamedTuple):
         channels: 1 for grey, even if it was saved as RGB.
         extremes: The least and the greatest value, unless it has 8 bits.
         is_float: Whether the values are measurements that uint16 cannot hold.
+        is_opaque: Whether `channels` leaves out a fourth plane that is 255 all over.
     """
 
     size: tuple[int, int]
     channels: int
     extremes: tuple[float, float] | None
     is_float: bool
+    is_opaque: bool
 
 
 class Depth(NamedTuple):
@@ -131,7 +133,8 @@ class Wishes(NamedTuple):
 
     def depth(self, traits: Counter[Traits]) -> Depth:
         """The depth that loses nothing of images with these traits, where none was wished for."""
-        counts = Counter(one.channels for one in traits.elements())
+        has_bands = any(one.channels == 4 for one in traits)  # Then a full one is only saturated.
+        counts = Counter(4 if has_bands and t.is_opaque else t.channels for t in traits.elements())
         channels = max(counts, key=counts.__getitem__, default=1)
         channels = 3 if channels == 1 and 3 in counts else channels
         extremes = np.array([one.extremes for one in traits if one.extremes])
@@ -151,12 +154,14 @@ class Wishes(NamedTuple):
 def traits_of(pixels: np.ndarray) -> Traits:
     """Describes one image, (height, width, channels)."""
     height, width, channels = pixels.shape
+    if is_opaque := bool(channels == 4 and pixels.itemsize == 1 and pixels[..., 3].min() == 255):
+        pixels, channels = pixels[..., :3], 3
     if channels == 3:
         red, green, blue = pixels[height // 2, width // 2].tolist()  # settles most files at once
         if red == green == blue and (pixels[..., 1:] == pixels[..., :1]).all():
             channels = 1
     extremes = (float(pixels.min()), float(pixels.max())) if pixels.itemsize > 1 else None
-    return Traits((height, width), channels, extremes, pixels.dtype.kind == "f")
+    return Traits((height, width), channels, extremes, pixels.dtype.kind == "f", is_opaque)
 
 
 def peak_for(brightest: float) -> int:

@@ -61,7 +61,7 @@ def images_under(folder: PathLike) -> list[str]:
             (images if _looks_like_image(path) else others).append(path)
     if others:
         warnings.warn(
-            f"Left out {len(others):,} files that are not images of a known format:"
+            f"Left out {len(others):,} files that are not named as images of a known format:"
             f" {listed(others, 3)}",
             stacklevel=1,
         )
@@ -88,8 +88,11 @@ def walk(folder: PathLike, ancestors: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _looks_like_image(path: str) -> bool:
+    """Looks into files like `scan` and `scan.001`. Backups and raw files would open as well."""
     from PIL import Image
 
+    if (suffix := Path(path).suffix[1:]) and not suffix.isdecimal():
+        return False
     try:
         if not Path(path).is_file():  # Opening a pipe would wait for ever.
             return False

@@ -85,7 +85,8 @@ def read_picture(
 
     def convert(_: int, content: bytes) -> np.ndarray:
         pixels = decode(content).as_image()
-        depth = Depth(maps or pixels.shape[2], peak, value_range)
+        channels = maps or (3 if traits_of(pixels).is_opaque else pixels.shape[2])
+        depth = Depth(channels, peak, value_range)
         return depth.convert(depth.checked(pixels))
 
     problems: list[str] = []

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
+import deepconv as dc
 from deepconv import data
 from deepconv.data.annotations import masks, palettes
 from deepconv.data.annotations.objects import discs
@@ -247,6 +248,27 @@ def test_blends_of_three_classes_are_refused(tmp_path):
         data.load_masks(folder_with(tmp_path, np.asarray(blended)))
 
 
+@pytest.mark.parametrize("quality", [30, 75, 95, 100])
+@pytest.mark.parametrize("colours", [[0, 127, 255], [0, 60, 200], COLOURS[:, [0, 2, 1]]])
+def test_a_third_class_under_the_noise_of_jpeg_is_refused(tmp_path, colours, quality):
+    three = np.uint8(colours)[BLOBS // 255 * np.where(np.arange(64) < 30, 1, 2)]
+    Image.fromarray(three).save(jpeg := io.BytesIO(), "JPEG", quality=quality)
+    with pytest.raises(ValueError, match="never save them as JPEG"):
+        data.load_masks(folder_with(tmp_path, np.asarray(Image.open(jpeg))))
+
+
+@pytest.mark.parametrize("thin", [(17, 19, 4), (17, 19, 4, 5, 12, 13, 14, 15)])
+def test_thin_classes_with_numbers_near_those_of_solid_ones_are_no_noise(tmp_path, thin):
+    street = np.full((64, 64), 7, np.uint8)
+    street[:20], street[:8], street[58:] = 21, 23, 1
+    street[40:50, 5:20], street[40:50, 40:50] = 26, 33
+    street[2:30, 10:60:12] = thin[0]
+    for number, value in enumerate(thin[1:]):
+        street[12 + 3 * number : 14 + 3 * number, 4 + number % 2 : 60 : 12] = value
+    train = data.load_masks(folder_with(tmp_path, street)).train
+    np.testing.assert_array_equal(np.array(train.classes, int)[train.labels[0]], street)
+
+
 def test_thin_classes_and_tiny_objects_that_touch_are_no_blends(tmp_path):
     lines = np.zeros((30, 30), np.uint8)
     lines[2::6], lines[5::12], lines[20:, :8] = 80, 160, 255
@@ -319,12 +341,40 @@ def test_the_exports_of_cvat_and_cellpose(tmp_path):
         (["train/images/test_tube", "val2017/images"], [1, 1, 0]),
         (["stage1_train/images", "stage1_test/images", "more/images"], [2, 0, 1]),
         (["train/images", "test_hard/images"], [1, 0, 1]),
+        (["train/images", "extra/images", "test_hospitalB/images"], [2, 0, 1]),
+        (["images/train", "images/extra", "images/test_hospitalB"], [2, 0, 1]),
+        (["images", "test_external/images"], [1, 0, 1]),
+        (["raw/images", "raw/test_external/images"], [1, 0, 1]),
     ],
 )
 def test_only_split_folders_make_splits(tmp_path, folders, counts):
     for folder in folders:
         save(tmp_path / folder / "1.png", THIRDS)
         save(tmp_path / folder.replace("images", "masks") / "1.png", THIRDS)
+    assert [len(part or ()) for part in data.load_masks(tmp_path)] == counts
+    table = tmp_path / "points.csv"
+    table.write_text("path,x,y\n" + "".join(f"{folder}/1.png,5,5\n" for folder in folders))
+    assert [len(part or ()) for part in data.load_objects(table)] == counts
+
+
+def test_points_whose_paths_start_inside_the_images_folder(tmp_path):
+    for folder in "test_tube", "beaker":
+        save(tmp_path / "images" / folder / "1.png", THIRDS)
+    (tmp_path / "points.csv").write_text("path,x,y\ntest_tube/1.png,5,5\nbeaker/1.png,5,5")
+    assert [len(part or ()) for part in data.load_objects(tmp_path / "points.csv")] == [2, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("folders", "counts"),
+    [
+        ("images gt test_images test_gt", [1, 0, 1]),
+        ("images annotations val_images val_annotations", [1, 1, 0]),
+        ("inputs seg test_inputs test_seg", [1, 0, 1]),
+    ],
+)
+def test_a_split_may_be_named_with_any_word_for_images_and_masks(tmp_path, folders, counts):
+    for folder in folders.split():
+        save(tmp_path / folder / "1.png", THIRDS)
     assert [len(part or ()) for part in data.load_masks(tmp_path)] == counts
 
 
@@ -333,3 +383,16 @@ def test_validation_and_test_masks_alone_are_refused(tmp_path):
         folder_with(tmp_path / split, THIRDS)
     with pytest.raises(ValueError, match="only validation and test"):
         data.load_masks(tmp_path)
+
+
+@pytest.mark.parametrize("load", [data.load_masks, data.load_objects])
+def test_images_get_the_channels_and_peak_of_the_model(tmp_path, load):
+    save(tmp_path / "1.png", 100 * THIRDS[..., None].repeat(3, 2))
+    save(tmp_path / "1_mask.png", THIRDS)
+    train = load(tmp_path, maps=3, peak=4095).train
+    net = dc.nets.parse("1x1x1-3N")
+    model = dc.Model(net, {}, (1, 1, 3), train.classes, peak=4095, pixel_type="uint16")
+    for like in train, model:
+        assert load(tmp_path, like=like).train.fingerprint == train.fingerprint
+        own = load(tmp_path, like=like, maps=1, peak=255).train
+        assert (own.image_shape[2], own.peak) == (1, 255)

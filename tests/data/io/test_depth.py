@@ -100,6 +100,27 @@ def test_an_opaque_fourth_band_suits_a_colour_model(tmp_path, noise):
     assert_array_equal(read(path, (8, 8, 3)), pixels)
 
 
+def test_an_opaque_fourth_plane_is_a_channel_only_beside_real_bands(tmp_path, noise, save):
+    pixels = noise(8, 8, 4)
+    pixels[..., 3] = 255
+    for name in "1", "2":
+        path = tiff(tmp_path / f"set/a/{name}.tif", pixels)
+    assert_array_equal(data.load(tmp_path / "set")[0].images[0], pixels[..., :3])
+    assert_array_equal(data.read_picture(path), pixels[..., :3])
+    tiff(tmp_path / "pairs/1.tif", pixels)
+    save("pairs/1_mask.png", np.eye(8, dtype=bool))
+    assert_array_equal(data.load_masks(tmp_path / "pairs").train.images[0], pixels[..., :3])
+    tiff(tmp_path / "set/a/3.tif", noise(8, 8, 4))
+    assert_array_equal(data.load(tmp_path / "set")[0].images[0], pixels)
+
+
+def test_grey_with_alpha_is_grey(tmp_path, noise):
+    pixels = noise(8, 8, 2)
+    pixels[..., 1] = 255
+    tiff(tmp_path / "a/1.tif", pixels, photometric="minisblack", extrasamples=["unassalpha"])
+    assert_array_equal(data.load(tmp_path)[0].images[0], pixels[..., :1])
+
+
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
 def test_grey_saved_as_colour_is_grey(save, noise, tmp_path, suffix):
     path = save(f"set/a/1.{suffix}", noise(8, 8, 1).repeat(3, 2))

@@ -74,6 +74,7 @@ def test_relative_folders(save, tmp_path, monkeypatch, source):
         (["train/a/1.png", "test/a/1.png", "old/a/1.png"], "also 'old'"),
         (["learn/a/1.png", "test/a/1.png"], "'test', and also 'learn'"),
         (["a/train/1.png", "a/test/1.png", "b/1.png"], r"1\.png is in none"),
+        (["a/train/1.png", "a/extra/1.png", "a/test_b/1.png", "b/train/1.png"], "is in none"),
         (["train/a/1.png", "val/a/1.png", "valid/a/1.png"], "two folders for one split"),
         (["val/a/1.png", "test/a/1.png"], "only validation and test"),
         (["train/1.png", "test/1.png"], "have no labels"),
@@ -103,4 +104,12 @@ def test_images_are_known_by_content_and_other_files_are_named(save, tmp_path):
     save("c/1.dcm", b"\0" * 128 + b"DICM")
     save("c/notes.txt", b"mine")
     with pytest.warns(UserWarning, match=r"Left out 1 files .*1\.dcm'$"):
+        assert names(data.load(tmp_path)[0]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["0.tif.ovr", "0.png.bak", "0.jpg_original", "0.thm", "0.dng"])
+def test_sidecars_that_would_open_as_images_are_left_out(save, tmp_path, name):
+    for own in "a/0.tif", "b/scan.001", f"a/{name}":
+        save(own, format="TIFF")
+    with pytest.warns(UserWarning, match=f"Left out 1 files .*{name}'$"):
         assert names(data.load(tmp_path)[0]) == ["a", "b"]

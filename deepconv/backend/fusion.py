@@ -68,7 +68,7 @@ def _run(x: jax.Array, applied: Sequence[Applied], *, sums: bool) -> Arrays:
         from deepconv.backend.gpu import fusion as gpu
 
         return gpu.run(x, applied, sums=sums)
-    if x.dtype not in _KERNEL_TYPES or x.ndim < 2 + 2 * (sums and x.ndim != 2) or x.ndim > 4:
+    if x.dtype not in _KERNEL_TYPES or x.ndim not in ((2, 4) if sums else (2, 3, 4)):
         return run_plainly(x, applied, sums=sums)
     from deepconv.backend.cpu import fusion as cpu
 

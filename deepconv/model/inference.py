@@ -50,7 +50,7 @@ class Inference:
         seen = self.inputs(raw)
 
         def numbered(number: jax.Array | int) -> jax.Array:
-            return one_pass(seen[number % len(seen)], folded(key, number))
+            return one_pass(seen[number % len(seen)], _folded(key, number))
 
         passes = len(seen) * self.draws
         return numbered(0) if passes == 1 else jax.lax.map(numbered, jnp.arange(passes)).mean(0)
@@ -146,7 +146,7 @@ def _program(kind: tuple[Request, _Token], structure: Any, leaves: tuple[Any, ..
     return prepare, jax.jit(run, compiler_options=ops.compiler_options())
 
 
-def folded(key: jax.Array | None, number: jax.Array | int) -> jax.Array | None:
+def _folded(key: jax.Array | None, number: jax.Array | int) -> jax.Array | None:
     return None if key is None else jax.random.fold_in(key, number)
 
 

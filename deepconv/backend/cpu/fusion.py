@@ -57,11 +57,10 @@ def _run_block(x: jax.Array, block: list[Applied], *, sums: bool) -> Arrays:
         return run_plainly(x, block, sums=sums)
     if block and isinstance(block[0].step, MaskedProduct):
         return Masked.run(x, block, False)
-    if block and _stands_alone(block[0]) and block[0].parameters[0].dtype == x.dtype:
-        return Matmul.run(x, block, False, processor.host())
     widened = list(map(_in_float32, block))
     if block and _stands_alone(block[0]):
-        return Matmul.run(x, widened, False, processor.host())
+        alike = block[0].parameters[0].dtype == x.dtype  # the kernel reads those as they are
+        return Matmul.run(x, block if alike else widened, False, processor.host())
     return Block.run(x, widened, sums, processor.host(), is_preparing_weights())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from deepconv import nets
-from deepconv.nets import lenet
+from deepconv.nets.layers import lenet
 
 NETS = {
     "stochastic": "3x32x32-" + "64C5p2-RELU-SP3s2-LRN9-" * 3 + "10N",

@@ -2,7 +2,7 @@
 
 import deepconv as dc
 from deepconv.image import Distort
-from deepconv.training.pixel_recipes import DETECTOR
+from deepconv.training.presets.pixels import DETECTOR
 from experiments.harness import Experiment, Row, main
 
 OURS = dc.Recipe(

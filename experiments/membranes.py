@@ -5,7 +5,7 @@ from typing import Any
 
 import deepconv as dc
 from deepconv.image import Distort
-from deepconv.training.pixel_recipes import SEGMENTER
+from deepconv.training.presets.pixels import SEGMENTER
 from experiments.harness import Experiment, Row, main
 
 _UPRIGHT = Distort(flip=True, contrast=0.1, brightness=0.05)

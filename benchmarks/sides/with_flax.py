@@ -13,7 +13,7 @@ import optax
 from benchmarks.job import MOMENTUM, RATE, Job, Order, repeating
 from benchmarks.sides.jax_process import device_peak, start, used_cache
 from deepconv import nets
-from deepconv.nets import lenet
+from deepconv.nets.layers import lenet
 
 __all__ = ["Net", "device_peak", "predict", "start", "train", "used_cache"]
 

@@ -40,7 +40,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     folder = Path(options.data)
-    if dc.training.folders.is_finished(folder) or holds_run(folder):
+    if dc.training.runs.folders.is_finished(folder) or holds_run(folder):
         model = dc.load(folder)
         _show_model(model)
         figure = options.png and dc.plots.filters(model)

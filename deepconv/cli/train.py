@@ -115,7 +115,7 @@ def run(options: argparse.Namespace) -> None:
 
 def holds_run(folder: Path) -> bool:
     """Whether a net or a committee has begun to train in `folder`."""
-    folders = dc.training.folders
+    folders = dc.training.runs.folders
     return any((own / folders.IDENTITY).exists() for own in (folder, folders.of_member(folder, 0)))
 
 
@@ -169,7 +169,7 @@ def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
     if not holds_run(out):
-        for name in (dc.training.folders.METRICS, reports.REPORT, dc.data.seen.HASHES):
+        for name in (dc.training.runs.folders.METRICS, reports.REPORT, dc.data.seen.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
 
@@ -235,4 +235,4 @@ def _join_metrics(committee: "dc.model.Predictor", out: Path) -> None:
         for number, member in enumerate(committee.members)
         for epoch in member.history
     ]
-    files.write_bytes(out / dc.training.folders.METRICS, "".join(lines).encode())
+    files.write_bytes(out / dc.training.runs.folders.METRICS, "".join(lines).encode())

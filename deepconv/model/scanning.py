@@ -9,7 +9,7 @@ import numpy as np
 
 from deepconv import nets, ops, tasks
 from deepconv.model.inference import Inference, one_ahead
-from deepconv.nets.scanning import Scanner, scanner
+from deepconv.nets.rewrites.scanning import Scanner, scanner
 
 if TYPE_CHECKING:
     from deepconv.model.model import Model

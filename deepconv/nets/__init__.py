@@ -1,18 +1,16 @@
 """Networks as data: layers, the papers' notation, and the functions that run them."""
 
-from deepconv.nets.activations import Dropout, Gelu, Linear, Relu, Scale, Sigmoid, Tanh
-from deepconv.nets.dropconnect import DropConnect, MeanDropConnect
-from deepconv.nets.fitted import Standardize, SubtractMean, Whiten, Zca
 from deepconv.nets.forward import Net, Variables, forward, initialize, output_shape
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
-from deepconv.nets.lenet import Rbf, Subsample, TableConv
-from deepconv.nets.local import LocallyConnected
-from deepconv.nets.maxout import Maxout
-from deepconv.nets.named import NAMED, named
-from deepconv.nets.network import Network, parse
-from deepconv.nets.normalization import BatchNorm, ResponseNorm
-from deepconv.nets.pooling import (
+from deepconv.nets.layers.activations import Dropout, Gelu, Linear, Relu, Scale, Sigmoid, Tanh
+from deepconv.nets.layers.dropconnect import DropConnect, MeanDropConnect
+from deepconv.nets.layers.fitted import Standardize, SubtractMean, Whiten, Zca
+from deepconv.nets.layers.lenet import Rbf, Subsample, TableConv
+from deepconv.nets.layers.local import LocallyConnected
+from deepconv.nets.layers.maxout import Maxout
+from deepconv.nets.layers.normalization import BatchNorm, ResponseNorm
+from deepconv.nets.layers.pooling import (
     AveragePool,
     DrawnPool,
     GlobalAveragePool,
@@ -22,8 +20,10 @@ from deepconv.nets.pooling import (
     StochasticPool,
     WeightedPool,
 )
-from deepconv.nets.residual import Residual
-from deepconv.nets.weighted import Conv, Dense
+from deepconv.nets.layers.residual import Residual
+from deepconv.nets.layers.weighted import Conv, Dense
+from deepconv.nets.named import NAMED, named
+from deepconv.nets.network import Network, parse
 
 __all__ = [
     "NAMED",

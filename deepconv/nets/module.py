@@ -11,9 +11,9 @@ import numpy as np
 
 from deepconv.backend import fusion
 from deepconv.image.checks import check_batch
-from deepconv.nets.dropconnect import with_moment_matching
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
+from deepconv.nets.layers.dropconnect import with_moment_matching
 from deepconv.nets.network import Network
 from deepconv.ops.affine import add_bias
 

@@ -7,8 +7,8 @@ import re
 
 from deepconv.nets import sequence
 from deepconv.nets.layer import Layer, Shape, is_built_in, spell_shape
-from deepconv.nets.pooling import TEST_POOLS, Pool
-from deepconv.nets.residual import Residual
+from deepconv.nets.layers.pooling import TEST_POOLS, Pool
+from deepconv.nets.layers.residual import Residual
 from deepconv.table import Table
 
 MAX_NOTATION_LENGTH = 10_000

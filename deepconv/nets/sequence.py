@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from deepconv.nets.activations import Tanh
 from deepconv.nets.layer import Layer, Shape, spell_shape
+from deepconv.nets.layers.activations import Tanh
 
 
 class Stage(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.nets import autoencoder
+from deepconv.nets.rewrites import autoencoder
 from deepconv.tasks.task import Task
 
 

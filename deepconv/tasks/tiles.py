@@ -11,7 +11,7 @@ import numpy as np
 from deepconv import nets
 from deepconv.data import Dataset
 from deepconv.image import Distort
-from deepconv.nets.scanning import scanner
+from deepconv.nets.rewrites.scanning import scanner
 from deepconv.tasks.task import Task
 
 JITTER = 8

@@ -1,13 +1,13 @@
 """Recipes, optimisers and the one training loop."""
 
-from deepconv.training import cluster
-from deepconv.training.defaults import default_recipe, hold_out
+from deepconv.training.distributed import cluster
 from deepconv.training.fit import fit, fit_committee, fit_members
-from deepconv.training.member import Member
-from deepconv.training.optimizers import SGD, Adam, Muon, Optimizer, Ramp
-from deepconv.training.pixel_recipes import pixel_recipe
+from deepconv.training.optim.optimizers import SGD, Adam, Muon, Optimizer, Ramp
+from deepconv.training.optim.schedules import Exponential, Linear, Schedule, Steps
+from deepconv.training.presets.classification import default_recipe, hold_out
+from deepconv.training.presets.pixels import pixel_recipe
 from deepconv.training.recipe import Recipe
-from deepconv.training.schedules import Exponential, Linear, Schedule, Steps
+from deepconv.training.runs.member import Member
 
 __all__ = [
     "SGD",

@@ -10,12 +10,14 @@ import jax
 from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.model import Committee, Model
-from deepconv.training import folders, loop, messages, sharing, waves
-from deepconv.training.devices import Devices, choose_devices
-from deepconv.training.member import Member, check_key
-from deepconv.training.placement import OneNetwork
+from deepconv.training import loop
+from deepconv.training.distributed import member_groups, messages, sharing
+from deepconv.training.distributed.devices import Devices, choose_devices
+from deepconv.training.distributed.placement import OneNetwork
 from deepconv.training.recipe import Recipe
-from deepconv.training.run import Run
+from deepconv.training.runs import folders
+from deepconv.training.runs.member import Member, check_key
+from deepconv.training.runs.run import Run
 
 Folder = str | os.PathLike[str]
 
@@ -137,7 +139,7 @@ def fit_members(
                 wave = loop.Wave([runs], OneNetwork(chosen))
                 return loop.train(wave, [sharing.first_state(runs[0])], options, "training")
         with messages.together():
-            trained = waves.train_own_share(runs, waiting, chosen, per_device, options)
+            trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
     finally:
         for run in waiting:
             run.release()

@@ -13,10 +13,11 @@ import numpy as np
 from deepconv import compilation, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
-from deepconv.training import feed, messages, step
-from deepconv.training.placement import Placement
+from deepconv.training import input_pipeline, step
+from deepconv.training.distributed import messages
+from deepconv.training.distributed.placement import Placement
 from deepconv.training.progress import Progress
-from deepconv.training.run import Run
+from deepconv.training.runs.run import Run
 
 CHECKPOINT_SHARE = 0.03
 """Where saving every epoch would take more than this share of the time, some are skipped."""
@@ -49,7 +50,7 @@ def train(wave: Wave, states: Sequence[step.State], options: Options, title: str
     runs, placement = wave.runs, wave.placement
     first = runs[0]
     epochs, done = first.recipe.epochs, len(first.history)
-    source = feed.for_lanes(wave.lanes, placement)
+    source = input_pipeline.for_lanes(wave.lanes, placement)
     state = placement.put(states)
     stepper, saver = _Stepper(placement, first.program), _Saver(wave)
     progress = Progress(
@@ -88,7 +89,7 @@ class _Stepper:
         self._compiled: Any = None
         self._compile_seconds = 0.0
 
-    def __call__(self, carry: Any, call: feed.Call) -> Any:
+    def __call__(self, carry: Any, call: input_pipeline.Call) -> Any:
         """Runs `step.advance`."""
         if jax.config.values["jax_disable_jit"]:
             return self._advance(carry, *call)
@@ -101,7 +102,7 @@ class _Stepper:
                 self._advance(carry, *call)
         return result
 
-    def _run_compiled(self, carry: Any, call: feed.Call) -> Any:
+    def _run_compiled(self, carry: Any, call: input_pipeline.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
             with compilation.tracing_quickly():

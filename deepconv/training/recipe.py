@@ -9,7 +9,7 @@ import numpy as np
 from deepconv import image, nets, settings, tasks
 from deepconv.data import Dataset
 from deepconv.model.model import net_input_shape
-from deepconv.training.optimizers import Muon, Optimizer
+from deepconv.training.optim.optimizers import Muon, Optimizer
 
 if TYPE_CHECKING:
     import optax

@@ -10,8 +10,8 @@ import numpy as np
 
 from deepconv import image, nets, tasks
 from deepconv.backend.machine import splitting_batches
-from deepconv.training import own_optimizer
-from deepconv.training.optimizers import Optimizer
+from deepconv.training.optim import own_optimizer
+from deepconv.training.optim.optimizers import Optimizer
 
 if TYPE_CHECKING:
     import optax

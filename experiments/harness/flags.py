@@ -11,7 +11,7 @@ from absl import flags
 
 import deepconv as dc
 from deepconv import files
-from deepconv.training import cluster
+from deepconv.training.distributed import cluster
 from experiments.harness import figures, records, report, runner
 from experiments.harness.jobs import Request
 from experiments.harness.rows import Experiment, Row

@@ -9,8 +9,10 @@ import filelock
 import jax
 
 import deepconv as dc
-from deepconv.training import fit_members, folders, messages
-from deepconv.training.devices import choose_devices
+from deepconv.training import fit_members
+from deepconv.training.distributed import messages
+from deepconv.training.distributed.devices import choose_devices
+from deepconv.training.runs import folders
 from experiments import provenance
 from experiments.harness import estimate, records, scoring
 from experiments.harness.jobs import Job, Request, job_for

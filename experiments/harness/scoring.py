@@ -9,7 +9,7 @@ import jax
 
 import deepconv as dc
 from deepconv.data import Dataset
-from deepconv.training.devices import choose_devices
+from deepconv.training.distributed.devices import choose_devices
 from experiments import provenance
 from experiments.harness import examples, figures, records
 from experiments.harness.jobs import Job, Request

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from deepconv import nets, ops
-from deepconv.nets import lenet
+from deepconv.nets.layers import lenet
 
 KEY = jax.random.key(0)
 

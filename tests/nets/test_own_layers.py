@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from deepconv import nets, ops
-from deepconv.nets import autoencoder, scanning
-from deepconv.nets.activations import Activation
+from deepconv.nets.layers.activations import Activation
+from deepconv.nets.rewrites import autoencoder, scanning
 
 KEY = jax.random.key(0)
 IMAGES = np.random.default_rng(0).normal(size=(4, 10, 10, 2)).astype(np.float32)

@@ -13,7 +13,8 @@ import optax
 import pytest
 
 import deepconv as dc
-from deepconv.training import Member, cluster, launchers
+from deepconv.training import Member
+from deepconv.training.distributed import cluster, launchers
 
 SRUN = {
     "SLURM_JOB_ID": "7",

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import deepconv as dc
-from deepconv.training import Member, fit_members, run
+from deepconv.training import Member, fit_members
+from deepconv.training.runs import run
 
 
 def histories(committee):

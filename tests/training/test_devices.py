@@ -6,8 +6,9 @@ import pytest
 
 import deepconv as dc
 from deepconv import ops
-from deepconv.training import Member, fit_members, run, step
-from deepconv.training.devices import choose_devices
+from deepconv.training import Member, fit_members, step
+from deepconv.training.distributed.devices import choose_devices
+from deepconv.training.runs import run
 
 pytestmark = pytest.mark.skipif(
     "jax.default_backend() != 'cpu'", reason="needs the four virtual devices"

@@ -7,7 +7,8 @@ import pytest
 
 import deepconv as dc
 from deepconv import files
-from deepconv.training import Member, feed, fit_members, run
+from deepconv.training import Member, fit_members, input_pipeline
+from deepconv.training.runs import run
 
 
 def losses(model):
@@ -173,7 +174,7 @@ def test_preprocessing_ahead_equals_preprocessing_in_the_step(fit, recipe, gap, 
         patch.setattr(run, "CACHE_BYTES", 10**6)
         patch.setattr(jax, "local_devices", lambda: [device()])
         data = dc.data.Dataset(np.zeros((50, 8, 8, 1), np.uint8), np.arange(50) % 4)
-        assert feed.is_resident(run.Run(Member(jax.random.key(0), recipe), data))
+        assert input_pipeline.is_resident(run.Run(Member(jax.random.key(0), recipe), data))
     monkeypatch.setattr(run, "CACHE_BYTES", 0)
     assert gap(fit(recipe), ahead) < 1e-5
 

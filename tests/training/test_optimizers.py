@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import deepconv as dc
-from deepconv.training import Exponential, Linear, Member, Steps, run
-from deepconv.training.optimizers import orthogonalize
+from deepconv.training import Exponential, Linear, Member, Steps
+from deepconv.training.optim.optimizers import orthogonalize
+from deepconv.training.runs import run
 
 
 @pytest.mark.parametrize("batch_size", [13, 128], ids=["padded", "larger than the data"])

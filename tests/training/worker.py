@@ -14,7 +14,9 @@ import jax
 import optax
 
 import deepconv as dc
-from deepconv.training import Member, cluster, fit_members, run
+from deepconv.training import Member, fit_members
+from deepconv.training.distributed import cluster
+from deepconv.training.runs import run
 
 LONGER_THAN_JAX_WAITS = 35
 

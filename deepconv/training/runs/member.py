@@ -14,8 +14,9 @@ import numpy as np
 from deepconv import nets, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, weights
-from deepconv.training import own_optimizer, transfer
-from deepconv.training.optimizers import Optimizer
+from deepconv.training import transfer
+from deepconv.training.optim import own_optimizer
+from deepconv.training.optim.optimizers import Optimizer
 from deepconv.training.recipe import Recipe
 
 

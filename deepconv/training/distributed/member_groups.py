@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from deepconv.model import Model
-from deepconv.training import feed, loop
-from deepconv.training.placement import OneNetwork, SideBySide
-from deepconv.training.run import Run
+from deepconv.training import input_pipeline, loop
+from deepconv.training.distributed.placement import OneNetwork, SideBySide
+from deepconv.training.runs.run import Run
 
 
 def train_own_share(
@@ -47,7 +47,7 @@ def _waves(runs: Sequence[Run], devices: Sequence[jax.Device], depth: int) -> It
     """
     same_examples: dict[tuple[object, object], list[Run]] = collections.defaultdict(list)
     for run in runs:
-        if feed.is_resident(run):
+        if input_pipeline.is_resident(run):
             same_examples[_steps_left(run), run.recipe.preprocess].append(run)
         else:
             yield loop.Wave([[run]], OneNetwork(devices[:1]))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from deepconv import ops
 from deepconv.backend import fusion
 from deepconv.nets.layer import Layer, Shape, require_maps
-from deepconv.nets.weighted import Conv
+from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

@@ -6,7 +6,7 @@ import socket
 
 import jax
 
-from deepconv.training import launchers, messages
+from deepconv.training.distributed import launchers, messages
 
 MAX_VIRTUAL_DEVICES = 256
 HEARTBEAT_SECONDS = 30

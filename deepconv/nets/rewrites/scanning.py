@@ -15,16 +15,16 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
-from deepconv.nets.activations import Activation, Dropout, Scale
-from deepconv.nets.fitted import Standardize, Whiten
 from deepconv.nets.forward import Net
 from deepconv.nets.layer import Layer, Shape, is_built_in
-from deepconv.nets.maxout import Maxout
+from deepconv.nets.layers.activations import Activation, Dropout, Scale
+from deepconv.nets.layers.fitted import Standardize, Whiten
+from deepconv.nets.layers.maxout import Maxout
+from deepconv.nets.layers.normalization import BatchNorm, ResponseNorm
+from deepconv.nets.layers.pooling import GlobalMaxPool, GlobalPool, Pool
+from deepconv.nets.layers.residual import Residual
+from deepconv.nets.layers.weighted import Conv, Dense
 from deepconv.nets.network import Network
-from deepconv.nets.normalization import BatchNorm, ResponseNorm
-from deepconv.nets.pooling import GlobalMaxPool, GlobalPool, Pool
-from deepconv.nets.residual import Residual
-from deepconv.nets.weighted import Conv, Dense
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

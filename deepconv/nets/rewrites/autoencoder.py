@@ -12,9 +12,9 @@ from deepconv import ops
 from deepconv.nets.forward import Net, Variables
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer
+from deepconv.nets.layers.pooling import MaxPool
+from deepconv.nets.layers.weighted import Conv
 from deepconv.nets.network import Network
-from deepconv.nets.pooling import MaxPool
-from deepconv.nets.weighted import Conv
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from deepconv import data, image, ops
-from deepconv.training.placement import Placement
-from deepconv.training.run import Run
+from deepconv.training.distributed.placement import Placement
+from deepconv.training.runs.run import Run
 
 SECONDS_PER_CALL = (2.0, 15.0)
 """On a CPU, the least and the most that a call should take. Progress shows between calls."""

@@ -13,9 +13,9 @@ from deepconv.model import Predictor
 from deepconv.model.model import net_input_shape
 from deepconv.nets import modern
 from deepconv.training import transfer
-from deepconv.training.optimizers import Adam, Muon
+from deepconv.training.optim.optimizers import Adam, Muon
+from deepconv.training.optim.schedules import Linear
 from deepconv.training.recipe import Recipe
-from deepconv.training.schedules import Linear
 
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_IMAGES = 2500

@@ -6,7 +6,7 @@ from typing import Any
 
 from deepconv import files, settings
 from deepconv.model import storage
-from deepconv.training.checkpoints import History
+from deepconv.training.runs.checkpoints import History
 
 FORMAT_VERSION = 1
 IDENTITY = "run.json"

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
-from deepconv.training.schedules import Linear, Schedule
+from deepconv.training.optim.schedules import Linear, Schedule
 
 if TYPE_CHECKING:
     import optax

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
-from deepconv.nets.activations import Activation, Relu
 from deepconv.nets.layer import Layer, Shape, is_built_in
-from deepconv.nets.weighted import Dense
+from deepconv.nets.layers.activations import Activation, Relu
+from deepconv.nets.layers.weighted import Dense
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

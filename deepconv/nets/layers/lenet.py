@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv.nets.layer import Layer, Shape
-from deepconv.nets.pooling import AveragePool
-from deepconv.nets.weighted import Conv
+from deepconv.nets.layers.pooling import AveragePool
+from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

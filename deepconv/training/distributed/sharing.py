@@ -8,8 +8,10 @@ import jax
 
 from deepconv import settings
 from deepconv.model import Model, weights
-from deepconv.training import checkpoints, messages, step
-from deepconv.training.run import Run
+from deepconv.training import step
+from deepconv.training.distributed import messages
+from deepconv.training.runs import checkpoints
+from deepconv.training.runs.run import Run
 
 
 def check_agreement(runs: Sequence[Run], finished: Mapping[Run, Model]) -> None:

@@ -14,9 +14,10 @@ from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
-from deepconv.training import checkpoints, folders, step, transfer
-from deepconv.training.member import Member
+from deepconv.training import step, transfer
 from deepconv.training.recipe import Recipe
+from deepconv.training.runs import checkpoints, folders
+from deepconv.training.runs.member import Member
 
 _SAVED_WITH_MODELS = (tasks.Segment, tasks.Detect, tasks.Reconstruct)
 _TILES: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()

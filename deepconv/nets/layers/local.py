@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.nets.layer import Layer, Shape
-from deepconv.nets.weighted import Conv
+from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
     from deepconv.nets.module import Scope

@@ -3,7 +3,7 @@
 from deepconv import nets, tasks
 from deepconv.data import Dataset
 from deepconv.image import Distort
-from deepconv.training.optimizers import Adam, Muon
+from deepconv.training.optim.optimizers import Adam, Muon
 from deepconv.training.recipe import Recipe
 
 _FIRST_LAYERS = "STD-32C4-MP2-BN-RELU-48C3-MP2-BN-RELU-64C3-BN-RELU-64C3-MP2-BN-RELU"

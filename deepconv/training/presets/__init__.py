@@ -1,0 +1,1 @@
+"""The recipes that deepconv chooses for a data set."""

@@ -1,13 +1,37 @@
-"""Turns settings, which are frozen dataclasses, into JSON values and back."""
+"""Settings are frozen dataclasses. This finds their classes by name, and stores them as JSON."""
 
 import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 _MOST_DIFFERENCES = 4
+_REGISTRY: list[type] = []
+
+T = TypeVar("T")
+
+
+class Registered:
+    """Base class of what files and flags name: layers, tasks, preprocessing steps and so on."""
+
+    def __init_subclass__(cls) -> None:
+        _REGISTRY.append(cls)
+
+
+def subclasses(base: type[T]) -> list[type[T]]:
+    """Those that this program has defined, a user's own among them, oldest first."""
+    return [kind for kind in _REGISTRY if issubclass(kind, base)]
+
+
+def kinds(base: type[T]) -> dict[str, type[T]]:
+    """`subclasses` by name. A name means deepconv's own class, or else the last one defined."""
+    return {kind.__name__: kind for kind in sorted(subclasses(base), key=is_built_in)}
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether deepconv defines that very class, and not only one of its bases."""
+    return kind.__module__.startswith("deepconv.")
 
 
 def describe(value: Any) -> Any:
@@ -22,20 +46,20 @@ def describe(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def rebuild(description: Any, *packages: ModuleType) -> Any:
-    """The inverse of `describe`. Builds only dataclasses that one of `packages` exports."""
+def rebuild(description: Any, base: type = Registered) -> Any:
+    """The inverse of `describe`. It builds only registered classes, the outermost under `base`."""
     if isinstance(description, list):
-        return tuple(rebuild(item, *packages) for item in description)
+        return tuple(rebuild(item, base) for item in description)
     if not isinstance(description, dict):
         return description
-    fields = {name: rebuild(value, *packages) for name, value in description.items()}
+    fields = {name: rebuild(value) for name, value in description.items()}
     name = fields.pop("type")
-    for package in packages:
-        if name in package.__all__ and dataclasses.is_dataclass(kind := getattr(package, name)):
-            return kind(**fields)  # type: ignore[operator]
-    raise ValueError(
-        f"{name!r} is not a setting that deepconv knows; if it is yours, import it first"
-    )
+    known: dict[str, type] = kinds(base)
+    if name not in known:
+        raise ValueError(
+            f"{name!r} is not a setting that deepconv knows; if it is yours, import it first"
+        )
+    return known[name](**fields)
 
 
 def differences(old: Any, new: Any) -> str:

@@ -211,8 +211,7 @@ def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
     net: Any = first.net
     shape = first.net_input_shape(splits.train)
     steps = dict.fromkeys(", ".join(map(repr, recipe.preprocess)) or "none" for recipe in recipes)
-    kinds = dc.model.predictor.UNEXPORTABLE_STEPS
-    refused = {type(s).__name__ for r in recipes for s in r.preprocess if isinstance(s, kinds)}
+    refused = {type(s).__name__ for r in recipes for s in r.preprocess if not s.exports}
     facts.show(
         facts.of_data(splits)
         | {

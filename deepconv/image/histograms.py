@@ -33,6 +33,8 @@ class Imadjust(Step):
 
     saturate: float = 0.01
 
+    exports = False
+
     def __post_init__(self) -> None:
         check_real(self, "saturate", below=0.5)
 
@@ -54,6 +56,8 @@ class Histeq(Step):
     Its 256 bins span the image's own range. An image with no range is left alone.
     """
 
+    exports = False
+
     def apply(self, images: jax.Array) -> jax.Array:
         return map_intensity(jax.vmap(_equalise), images)
 
@@ -72,6 +76,8 @@ class Clahe(Step):
 
     tiles: int = 8
     clip_share: float = 0.01
+
+    exports = False
 
     def __post_init__(self) -> None:
         check_whole(self, "tiles")

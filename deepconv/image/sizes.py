@@ -73,6 +73,8 @@ class NormalizeWidth(Step):
     pixels: int
     narrow: float = 0.3
 
+    exports = False
+
     def __post_init__(self) -> None:
         check_whole(self, "pixels")
         check_real(self, "narrow")

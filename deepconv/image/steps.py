@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv.image.checks import check_axes, check_batch
+from deepconv.settings import Registered
 
 # Values in one piece of a data set: few enough for a CPU's cache, enough to occupy a GPU briefly.
 _PIECE_VALUES = 2**19
@@ -17,11 +18,14 @@ _PIECE_IMAGES = 512  # histograms take the same room however small the image
 
 
 @dataclasses.dataclass(frozen=True)
-class Step(abc.ABC):
+class Step(Registered, abc.ABC):
     """A fixed, pure function of each image, independent of the rest of the batch.
 
     A subclass is a frozen dataclass of plain values that defines `apply`.
     """
+
+    exports = True
+    """Whether a model with this step can be exported to ONNX."""
 
     def __call__(self, images: jax.Array) -> jax.Array:
         """Transforms a float batch, (count, height, width, maps), into a float32 one."""

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from deepconv.image.checks import check_batch, check_flag, check_whole, cropped_size
+from deepconv.settings import Registered
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Views:
+class Views(Registered):
     """Test-time views. The first is always the centred, unmirrored one.
 
     Attributes:

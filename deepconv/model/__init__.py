@@ -2,10 +2,10 @@
 
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
-from deepconv.model.evaluation import Evaluation, evaluate
-from deepconv.model.model import Model
-from deepconv.model.predictor import Predictor
-from deepconv.model.storage import load
+from deepconv.model.evaluation import evaluate
+from deepconv.model.loading import load
+from deepconv.model.model import Model, Predictor
+from deepconv.tasks.evaluation import Evaluation
 
 __all__ = [
     "Committee",

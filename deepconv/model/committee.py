@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable
 
-from deepconv.model.predictor import Predictor
+from deepconv.model.model import Predictor
 from deepconv.table import Table
 
 

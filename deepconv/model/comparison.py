@@ -8,10 +8,9 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from deepconv import tasks
 from deepconv.data import Dataset
-from deepconv.model.evaluation import mistakes_by_example
-from deepconv.model.predictor import Predictor
+from deepconv.model.evaluation import evaluate
+from deepconv.model.model import Predictor
 
 CONFIDENCE = 0.95
 
@@ -159,23 +158,17 @@ def compare(
     sides = _as_seeds("a", a), _as_seeds("b", b)
     if not isinstance(test, Dataset):
         raise TypeError(f"test must be a deepconv.data.Dataset(images, labels), got {type(test)}")
-    if len({_kind(model) for side in sides for model in side}) > 1:
+    if len({model.trained_for.kind for side in sides for model in side}) > 1:
         raise ValueError("the models were trained for different tasks; compare those of one")
 
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
-        pairs = (mistakes_by_example(model, test, key=key, precision=precision) for model in models)
+        pairs = (evaluate(model, test, key=key, precision=precision).by_example for model in models)
         mistakes, chances = map(np.stack, zip(*pairs, strict=True))
         return Outcomes(mistakes, chances, test.groups)
 
     first, second = map(outcomes, sides)
     difference = float(first.errors.mean() - second.errors.mean())
     return Comparison.from_variances(difference, first.variances(second))
-
-
-def _kind(model: Predictor) -> type | None:
-    """The built-in task that a model's is, or is a subclass of; None for a classifier."""
-    kinds = tasks.Segment, tasks.Detect, tasks.Reconstruct
-    return next((kind for kind in kinds if isinstance(model.task, kind)), None)
 
 
 def _as_seeds(name: str, side: Predictor | Sequence[Predictor]) -> Sequence[Predictor]:

@@ -1,17 +1,171 @@
-"""One trained network, with all that it needs to predict from raw images."""
+"""A trained network, and what it has in common with a committee: raw images in, answers out."""
 
 import dataclasses
 import functools
 import html
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from deepconv import image, nets, tasks
-from deepconv.model.inference import Inference, Prepared, Request
-from deepconv.model.predictor import Predictor
+from deepconv import files, image, nets, ops, tasks
+from deepconv.data import Dataset
+from deepconv.model import checks, scanning, storage
+from deepconv.model.compiled import Compiled, predictions
+from deepconv.model.inference import Inference
+
+_CLASSIFY = tasks.Classify()
+
+
+class Predictor:
+    """Base class of `Model` and `Committee`.
+
+    Attributes:
+        members: The models whose probabilities are averaged.
+        classes: The name of each output.
+        input_shape: The (height, width, channels) of raw images.
+        peak: The pixel value of full brightness in raw images.
+        pixel_type: "uint8" or "uint16".
+        task: What it was trained for, unless that was to classify whole images.
+        reading: How its training labels were read.
+    """
+
+    members: tuple["Model", ...]
+    classes: tuple[str, ...]
+    input_shape: nets.Shape
+    peak: int
+    pixel_type: str
+    task: tasks.Task | None
+    reading: Mapping[str, Any]
+
+    @property
+    def trained_for(self) -> tasks.Task:
+        """`task`, or `Classify()` where that is None."""
+        return self.task or _CLASSIFY
+
+    def predict(
+        self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"
+    ) -> np.ndarray:
+        """Class probabilities for raw images.
+
+        Args:
+            images: uint8, or uint16 as in training: (count, height, width, channels).
+            key: Needed only where inference samples.
+            precision: "float32"; "bfloat16"; or "auto", the faster of them on this machine.
+
+        Returns:
+            float32, (count, classes). Column `i` is `classes[i]`. For a task of your own,
+            they are the net's outputs after that task's `activation`.
+        """
+        self.trained_for.check_predicts()
+        batches = self.member_predictions(images, key=key, precision=precision)
+        means = [batch[0] if len(batch) == 1 else batch.mean(0) for batch in batches]
+        return means[0] if len(means) == 1 else np.concatenate(means)
+
+    def member_predictions(
+        self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"
+    ) -> Iterator[np.ndarray]:
+        """Yields every member's probabilities batch by batch, as (members, count, classes)."""
+        members, dtype = [member.compiled for member in self.members], ops.compute_dtype(precision)
+        return predictions(members, self.check_images(images), key, dtype)
+
+    def scan(
+        self,
+        picture: Any,
+        *,
+        symmetric: bool | None = None,
+        tile: int | None = None,
+        precision: str = "float32",
+    ) -> np.ndarray:
+        """What `predict` gives for the window around every pixel, without repeating shared work.
+
+        Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `side // 2` of
+        its window.
+
+        Args:
+            picture: One raw image of any size, (height, width, channels).
+            symmetric: Whether to average over the flips and quarter turns of each window. By
+                default, as the task says.
+            tile: The side of the pieces that are scanned. It changes only speed and memory.
+            precision: As for `predict`.
+
+        Returns:
+            float32, (height, width, classes).
+
+        Raises:
+            ValueError: Naming the layer or preprocessing step that cannot be scanned exactly.
+        """
+        self.trained_for.check_predicts()
+        members, classes = [member.compiled for member in self.members], len(self.classes)
+        picture = checks.checked_picture(picture, members[0].inference, classes)
+        return scanning.scan(
+            members, picture, classes, symmetric=symmetric, tile=tile, precision=precision
+        )
+
+    def detect(self, picture: Any, *, threshold: float | None = None, **how: Any) -> tasks.Peaks:
+        """The peaks of `scan(picture, **how)` that reach `threshold`, by default the model's."""
+        threshold = self.threshold if threshold is None else threshold
+        return tasks.find_peaks(self.scan(picture, **how), threshold=threshold)
+
+    @property
+    def threshold(self) -> float:
+        """The least score of a detection: the mean of the members', with 0.5 where none is set."""
+        own = [getattr(member.task, "threshold", None) or 0.5 for member in self.members]
+        return sum(own) / len(own)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes `model.json` and `weights.safetensors` into `folder`, for `deepconv.load`.
+
+        Raises:
+            FileExistsError: If the folder holds another model, unless `overwrite` is set.
+        """
+        shared = {
+            "committee": not isinstance(self, Model),
+            "classes": list(self.classes),
+            "input_shape": list(self.input_shape),
+            "peak": self.peak,
+            "pixel_type": self.pixel_type,
+            "members": [storage.describe(m.inference, m.history) for m in self.members],
+        }
+        # Not with the members, which must stay equal to those in a committee's run folders.
+        shared |= {"reading": dict(self.reading)} if self.reading else {}
+        variables = [member.variables for member in self.members]
+        storage.write(Path(folder).expanduser(), shared, variables, overwrite=overwrite)
+
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes an ONNX file that computes `predict`, for batches of any size.
+
+        Its input "images" is raw NHWC, its output is "probabilities", and its metadata has the
+        class names under "classes", as JSON. For `Segment` and `Detect` it computes `scan`, for
+        images of any size, and a detector's metadata has its "threshold" too.
+
+        Raises:
+            ValueError: Naming a histogram method, width normalisation, or a layer that samples.
+            FileExistsError: If another file is at `path`, unless `overwrite` is set.
+        """
+        from deepconv.model import export  # onnx is slow to import
+
+        self.trained_for.check_predicts()
+        members = [(member.inference, member.variables) for member in self.members]
+        extras = self.trained_for.export_metadata(self)
+        content = export.to_onnx(members, self.classes, self.reading, extras)
+        files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
+
+    def check_data(self, data: Dataset) -> None:
+        """Raises with the remedy unless `evaluate` can score `data`."""
+        if not self.trained_for.scans:
+            self.check_images(data.images)
+        elif data.labels.ndim == 3:
+            checks.checked_picture(data.images[0], self.members[0].inference, len(self.classes))
+        else:
+            raise ValueError(f"this model is scored against a mask for each image, but got {data}")
+
+    def check_images(self, images: Any) -> Any:
+        """Returns `images` as an array, or raises with the remedy if they are not raw inputs."""
+        return checks.checked_images(images, self.members[0].inference)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -19,9 +173,9 @@ class Model(Predictor):
     """A trained network.
 
     Attributes:
-        net: A `Network`, or the Linen module that was trained.
+        net: A `Network`, or the Flax module that was trained, inside a `nets.Net`.
         variables: Its parameters and state.
-        input_shape: The (height, width, maps) of raw images.
+        input_shape: The (height, width, channels) of raw images.
         classes: The name of each output.
         preprocess: The steps between raw images and the net.
         views: The views of an image whose probabilities are averaged.
@@ -43,8 +197,11 @@ class Model(Predictor):
     pixel_type: str = "uint8"
     draws: int = 1
     history: tuple[dict[str, float], ...] = ()
-    task: tasks.Segment | tasks.Detect | tasks.Reconstruct | None = None
+    task: tasks.Task | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        vars(self)["net"] = nets.as_net(self.net)
 
     @property
     def members(self) -> tuple["Model", ...]:  # type: ignore[override]
@@ -53,7 +210,7 @@ class Model(Predictor):
     @property
     def net_input_shape(self) -> nets.Shape:
         """The shape of an image after preprocessing and cropping."""
-        return net_input_shape(self.input_shape, self.preprocess, self.views)
+        return self.inference.net_input_shape
 
     def with_pooling(self, kind: str, *, draws: int = 1) -> "Model":
         """The same weights under other pooling: "max", "average", "weighted" or "stochastic".
@@ -61,55 +218,32 @@ class Model(Predictor):
         "stochastic" with `draws=N` is Zeiler and Fergus's Stochastic-N: the mean of the
         probabilities of N sampled passes. Its `predict` needs a key.
         """
-        if not isinstance(self.net, nets.Network):
-            raise TypeError("pooling can be swapped only in a net from deepconv.nets.parse")
+        net = self.net.require_layers("have its pooling swapped")
         if draws < 1 or (draws > 1 and kind != "stochastic"):
             raise ValueError(f"draws must be 1, or more for stochastic pooling; got {draws}")
-        return dataclasses.replace(self, net=self.net.with_pooling(kind), draws=draws)
+        return dataclasses.replace(self, net=net.with_pooling(kind), draws=draws)
 
     @functools.cached_property
     def inference(self) -> Inference:
         """One batch's probabilities, as a pure function of (variables, images, key, dtype)."""
-        return Inference(self.net, self.preprocess, self.views, self.peak, self.draws)
+        raw = tuple(self.input_shape), self.pixel_type, self.peak
+        return Inference(self.net, *raw, self.trained_for, self.preprocess, self.views, self.draws)
 
     @functools.cached_property
+    def compiled(self) -> Compiled:
+        """What `predict` and `scan` run."""
+        return Compiled(self.inference, self.variables)
+
+    @property
     def samples_at_test(self) -> bool:
         """Whether `predict` draws random numbers, and so needs a key."""
-        return isinstance(self.net, nets.Network) and self.net.samples_at_test
-
-    def compiled(
-        self,
-        stack: nets.Shape,
-        key: jax.Array | None,
-        dtype: Any,
-        inference: Inference | None = None,
-    ) -> Callable[..., jax.Array]:
-        """See `Prepared.call`. Another `inference` must read the same variables."""
-        key_type = None if key is None else key.dtype
-        request = Request(inference or self.inference, stack, self.pixel_type, key_type, dtype)
-        return self._prepared.call(request, self.variables)
-
-    @functools.cached_property
-    def _prepared(self) -> Prepared:
-        return Prepared()
+        return self.net.samples_at_test
 
     def __repr__(self) -> str:
-        name = self.net if isinstance(self.net, nets.Network) else type(self.net).__name__
-        size = "x".join(map(str, self.input_shape))
+        (name,), size = self.net.stored().values(), "x".join(map(str, self.input_shape))
         return f"Model({name}: {size} images, {len(self.classes):,} classes)"
 
     def _repr_html_(self) -> str:
         lines = [repr(self), *map(repr, self.preprocess)]
         text = "<br>".join(f"<code>{html.escape(line)}</code>" for line in lines)
-        if isinstance(self.net, nets.Network):
-            return text + self.net.table(self.net_input_shape)._repr_html_()
-        return text
-
-
-@functools.cache
-def net_input_shape(
-    raw_shape: nets.Shape, preprocess: tuple[image.Step, ...], views: image.Views
-) -> nets.Shape:
-    """The shape that `preprocess` and `views` make of one raw image."""
-    raw = jax.ShapeDtypeStruct((1, *raw_shape), jnp.float32)
-    return jax.eval_shape(lambda images: views(image.preprocess(preprocess, images)), raw).shape[2:]
+        return text + self.net.table(self.net_input_shape)._repr_html_()

@@ -3,35 +3,29 @@
 import dataclasses
 import hashlib
 import json
-import os
-import types
-from collections.abc import Iterator
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import safetensors.numpy
 
 import deepconv
-from deepconv import files, image, nets, settings, tasks
-from deepconv.model.committee import Committee
-from deepconv.model.model import Model
-from deepconv.model.predictor import Predictor
-from deepconv.model.weights import fill, named_arrays, variable_shapes
-
-if TYPE_CHECKING:
-    import flax.linen as nn
+from deepconv import files, nets, settings, tasks
+from deepconv.model.inference import Inference
+from deepconv.model.weights import named_arrays
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 
 
-def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: bool) -> None:
-    """See `Predictor.save`."""
-    folder = Path(folder).expanduser()
-    members = predictor.members
-    arrays = named_arrays([member.variables for member in members])
+def write(
+    folder: Path, entries: dict[str, Any], variables: Sequence[nets.Variables], *, overwrite: bool
+) -> None:
+    """Writes the `entries` of `model.json` and each member's variables. See `Predictor.save`."""
+    arrays = named_arrays(variables)
     # Weights made with NumPy may be float64, which the net neither computes in nor loads.
     weights = safetensors.numpy.save(
         {n: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for n, x in arrays.items()}
@@ -40,17 +34,9 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
         "format": "deepconv",
         "format_version": FORMAT_VERSION,
         "written_by": deepconv.__version__,
-        "committee": isinstance(predictor, Committee),
-        "classes": list(predictor.classes),
-        "input_shape": list(predictor.input_shape),
-        "peak": predictor.peak,
-        "pixel_type": predictor.pixel_type,
-        "members": [_describe(member) for member in members],
+        **entries,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
-    # Not with the members, which must stay equal to those in a committee's run folders.
-    if members[0].reading:
-        description["reading"] = dict(members[0].reading)
     text = files.as_json(description)
     if not overwrite and (
         ((folder / WEIGHTS).exists() and (folder / WEIGHTS).read_bytes() != weights)
@@ -72,44 +58,64 @@ def save(predictor: Predictor, folder: str | os.PathLike[str], *, overwrite: boo
         left_by_a_kill.unlink(missing_ok=True)
 
 
-def load(folder: str | os.PathLike[str], *, net: "nn.Module | None" = None) -> Model | Committee:
-    """Reads a saved model or committee. No code in the files is run.
-
-    Args:
-        folder: What `save` wrote, or the `workdir` of a finished `fit`.
-        net: Your own Linen module, if that is what was trained.
-
-    Raises:
-        FileNotFoundError: If the folder holds no model.
-        ValueError: If the model is damaged, or from a newer version of deepconv.
-    """
-    folder = Path(folder).expanduser()
+def read_description(folder: Path) -> Any:
+    """The content of `model.json`."""
     if not (folder / DESCRIPTION).is_file():
         raise FileNotFoundError(
             f"{folder} holds no model: it has no {DESCRIPTION}. Give the folder that was saved to;"
             " if training was interrupted there, run the same command again to finish it"
         )
-    description = files.read_json(folder / DESCRIPTION)
+    return files.read_json(folder / DESCRIPTION)
+
+
+def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
+    """The content of the weights file that belongs to `description`."""
+    if description["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"deepconv {description['written_by']} wrote it; upgrade deepconv")
     try:
-        if description["format_version"] > FORMAT_VERSION:
-            raise ValueError(f"deepconv {description['written_by']} wrote it; upgrade deepconv")
-        try:
-            weights = _waiting_weights(folder, description).read_bytes()
-        except FileNotFoundError:
-            weights = (folder / WEIGHTS).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
-            raise ValueError(f"{WEIGHTS} is damaged, or belongs to another model")
-        empty = [_rebuild(description, member, net) for member in description["members"]]
-        shapes = [variable_shapes(member.net, member.net_input_shape) for member in empty]
-        members = [
-            dataclasses.replace(member, variables=its_variables)
-            for member, its_variables in zip(empty, fill(shapes, weights), strict=True)
-        ]
-        return Committee(members) if description["committee"] else members[0]
-    except ValueError as error:
-        raise ValueError(f"cannot load {folder}: {error}") from None
-    except (LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
-        raise ValueError(f"cannot load {folder}: it is damaged ({error!r})") from None
+        weights = _waiting_weights(folder, description).read_bytes()
+    except FileNotFoundError:
+        weights = (folder / WEIGHTS).read_bytes()
+    if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
+        raise ValueError(f"{WEIGHTS} is damaged, or belongs to another model")
+    return weights
+
+
+def describe(model: Inference, history: Sequence[dict[str, float]]) -> dict[str, Any]:
+    """One entry of "members"."""
+    entry = model.net.stored() | {
+        "preprocess": settings.describe(model.preprocess),
+        "views": settings.describe(model.views),
+        "draws": model.draws,
+        "history": list(history),
+    }
+    if task := model.task.for_model():
+        entry["task"] = settings.describe(task)
+        if not settings.is_built_in(type(task)) and (base := _predicting_alike(task)):
+            entry["built_in_task"] = settings.describe(base.for_model())
+    return entry
+
+
+def task_of(member: dict[str, Any]) -> tasks.Task | None:
+    """A member's task. Without a user's class, the built-in one that predicts alike stands in."""
+    task = member.get("task")
+    if task and task["type"] not in settings.kinds(tasks.Task) and "built_in_task" in member:
+        warnings.warn(
+            f"the task {task['type']} is not imported. Predictions are the same without it, but"
+            " its own metrics are left out",
+            stacklevel=4,
+        )
+        task = member["built_in_task"]
+    return settings.rebuild(task, tasks.Task)
+
+
+def _predicting_alike(task: tasks.Task) -> tasks.Task | None:
+    base = next(kind for kind in type(task).__mro__ if settings.is_built_in(kind))
+    base = tasks.Classify if base is tasks.Task else base
+    if type(task).predict is not base.predict or task.activation != base.activation:  # type: ignore[attr-defined]
+        return None
+    names = {field.name for field in dataclasses.fields(base)} & vars(task).keys()
+    return base(**{name: getattr(task, name) for name in names if isinstance(task, base)})
 
 
 def _waiting_weights(folder: Path, description: dict[str, Any]) -> Path:
@@ -122,53 +128,3 @@ def _holds(path: Path, text: bytes) -> bool:
         return files.read_json(path) == json.loads(text)
     except ValueError:
         return False
-
-
-def _describe(model: Model) -> dict[str, Any]:
-    own = isinstance(model.net, nets.Network)
-    return {
-        "net" if own else "module": str(model.net) if own else type(model.net).__name__,
-        "preprocess": settings.describe(model.preprocess),
-        "views": settings.describe(model.views),
-        "draws": model.draws,
-        "history": list(model.history),
-    } | ({"task": settings.describe(model.task)} if model.task else {})
-
-
-def _subclasses(root: type) -> Any:
-    """The preprocessing steps or tasks that this program has defined, a user's own among them."""
-
-    def kinds(base: type) -> Iterator[type]:
-        kind: type
-        for kind in base.__subclasses__():
-            yield kind
-            yield from kinds(kind)
-
-    named = {kind.__name__: kind for kind in kinds(root)}
-    return types.SimpleNamespace(__all__=list(named), **named)
-
-
-def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: "nn.Module | None") -> Model:
-    """A member without its variables."""
-    net: nets.Net | None = nets.parse(member["net"]) if "net" in member else module
-    if net is None:
-        raise ValueError(f"it was trained with your own module; pass net={member['module']}(...)")
-    model = Model(
-        net,
-        {},
-        input_shape=tuple(shared["input_shape"]),
-        classes=tuple(shared["classes"]),
-        preprocess=settings.rebuild(member["preprocess"], image, _subclasses(image.Step)),
-        views=settings.rebuild(member["views"], image),
-        peak=shared["peak"],
-        pixel_type=shared["pixel_type"],
-        draws=member["draws"],
-        history=tuple(member["history"]),
-        task=settings.rebuild(member.get("task"), tasks, _subclasses(tasks.Task)),
-        reading=dict(shared.get("reading", {})),
-    )
-    scores = nets.output_shape(net, model.net_input_shape)
-    has_classes = len(scores) == 1 and not isinstance(model.task, tasks.Reconstruct)
-    if has_classes and scores != (len(model.classes),):
-        raise ValueError(f"its net has {scores[0]} outputs for {len(model.classes)} classes")
-    return model

@@ -1,13 +1,10 @@
 """Trees of arrays as safetensors files hold them: flat, and by name."""
 
-import functools
 from typing import Any
 
 import jax
 import numpy as np
 import safetensors
-
-from deepconv import nets
 
 
 def named_arrays(tree: Any) -> dict[str, np.ndarray]:
@@ -28,21 +25,6 @@ def fill(like: Any, content: bytes) -> Any:
             )
     arrays = [np.frombuffer(stored[n]["data"], x.dtype).reshape(x.shape) for n, x in wanted.items()]
     return jax.tree.unflatten(jax.tree.structure(like), arrays)
-
-
-def variable_shapes(net: nets.Net, shape: nets.Shape) -> nets.Variables:
-    """The shapes and types of the variables of `net`, for inputs of `shape`."""
-    images = jax.ShapeDtypeStruct((1, *shape), np.float32)
-    if isinstance(net, nets.Network):  # members of one design share the tracing
-        return _initialize_network.eval_shape(net, images)
-    return jax.eval_shape(functools.partial(_initialize, net), images)
-
-
-def _initialize(net: nets.Net, images: jax.Array) -> nets.Variables:
-    return nets.initialize(jax.random.key(0), net, images)
-
-
-_initialize_network = jax.jit(_initialize, static_argnums=0)
 
 
 def _named(tree: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Networks as data: layers, the papers' notation, and the functions that run them."""
 
-from deepconv.nets.forward import Net, Variables, forward, initialize, output_shape
+from deepconv.nets.forward import as_net, forward, initialize, output_shape
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
 from deepconv.nets.layers.activations import Dropout, Gelu, Linear, Relu, Scale, Sigmoid, Tanh
@@ -23,6 +23,7 @@ from deepconv.nets.layers.pooling import (
 from deepconv.nets.layers.residual import Residual
 from deepconv.nets.layers.weighted import Conv, Dense
 from deepconv.nets.named import NAMED, named
+from deepconv.nets.net import Net, Variables
 from deepconv.nets.network import Network, parse
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "WeightedPool",
     "Whiten",
     "Zca",
+    "as_net",
     "forward",
     "initialize",
     "named",

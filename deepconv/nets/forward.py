@@ -1,44 +1,49 @@
-"""Initialises and applies either kind of net: a `Network`, or a user's own Linen module."""
+"""Initialises and applies any net: a `Network`, or a user's own Flax module."""
 
-import inspect
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from deepconv.nets.flax_module import LinenModule
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Shape
-from deepconv.nets.network import Network
-from deepconv.nets.sequence import every_layer
-
-if TYPE_CHECKING:
-    import flax.linen as nn
-
-Net = Union[Network, "nn.Module"]
-Variables = dict[str, Any]
-"""The collection "params", and any others that the net keeps."""
+from deepconv.nets.net import Mode, Net, Variables
+from deepconv.nets.network import parse
 
 
-def initialize(key: jax.Array, net: Net, sample: jax.Array, law: Init | None = None) -> Variables:
+def as_net(net: Any) -> Net:
+    """A `Net` from notation, or around a Flax module. A recipe and a model do this themselves."""
+    if isinstance(net, Net):
+        return net
+    if isinstance(net, str):
+        return parse(net)
+    if not hasattr(net, "apply"):
+        raise TypeError(f"net must be notation, a Network or a Linen module, got {net!r}")
+    return LinenModule(net)
+
+
+def initialize(key: jax.Array, net: Any, sample: jax.Array, law: Init | None = None) -> Variables:
     """New variables for `net`, with fitted layers fitted to the float NHWC images `sample`.
+
+    `law` is the initializer of the kernels.
 
     Raises:
         ValueError: If a layer is to be fitted to images of one colour, such as an array of ones.
     """
-    if isinstance(net, Network) and net.fit_examples > 1 and _is_known_to_be_constant(sample):
-        fitted = next(layer for layer in every_layer(net.layers) if layer.fit_examples > 1)
+    net = as_net(net)
+    if net.fit_examples > 1 and _is_known_to_be_constant(sample):
+        fitted = next(layer for layer in net.every_layer() if layer.fit_examples > 1)
         raise ValueError(
             f"{fitted} is fitted to the sample, whose pixels are all the same; give real training"
             f" images, up to {net.fit_examples:,} of them"
         )
-    module = _module(net, jnp.float32, law or Init())
-    keys = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
-    return {"params": {}, **module.init(keys, sample, **_mode(module, train=False))}
+    return net.initialize(key, sample, law or Init())
 
 
 def forward(
-    net: Net,
+    net: Any,
     variables: Variables,
     images: jax.Array,
     *,
@@ -51,7 +56,7 @@ def forward(
     """Applies `net` to float NHWC images.
 
     Args:
-        net: A `Network`, or a Linen module from images to scores. If the module's `__call__` has
+        net: A `Network`, or a Linen module from images to logits. If the module's `__call__` has
             an argument `train`, `training`, `is_training`, `deterministic` or
             `use_running_average`, it is set.
         variables: As `initialize` returns them.
@@ -64,31 +69,15 @@ def forward(
             cover all its devices.
 
     Returns:
-        The scores before softmax, and the collections that training changed.
+        The logits, and the collections that training changed.
     """
-    module = _module(net, dtype, Init(), axis_name)
-    arguments = _mode(module, train=train)
-    if isinstance(net, Network):
-        arguments["weights"] = weights
-    scores, changed = module.apply(
-        variables,
-        images,
-        rngs={} if key is None else {"dropout": key},
-        mutable=[name for name in variables if train and name != "params"],
-        **arguments,
-    )
-    return scores, dict(changed)
+    mode = Mode(train, weights=weights, dtype=dtype, axis_name=axis_name)
+    return as_net(net).forward(variables, images, key, mode)
 
 
-def output_shape(net: Net, shape: Shape) -> Shape:
-    """The shape of the scores that `net` gives for one image of `shape`."""
-    if isinstance(net, Network):
-        return net.output_shape(shape)
-
-    def scores(images: jax.Array) -> jax.Array:
-        return forward(net, initialize(jax.random.key(0), net, images), images, train=False)[0]
-
-    return jax.eval_shape(scores, jax.ShapeDtypeStruct((1, *shape), jnp.float32)).shape[1:]
+def output_shape(net: Any, shape: Shape) -> Shape:
+    """The shape of the logits that `net` gives for one image of `shape`."""
+    return as_net(net).output_shape(shape)
 
 
 def _is_known_to_be_constant(images: jax.Array) -> bool:
@@ -96,16 +85,3 @@ def _is_known_to_be_constant(images: jax.Array) -> bool:
         return False
     pixels = np.asarray(images)
     return bool((pixels == pixels[:1, :1, :1]).all())
-
-
-def _module(net: Net, dtype: Any, law: Init, axis_name: str | None = None) -> "nn.Module":
-    from deepconv.nets.module import NetworkModule  # Flax is slow to import
-
-    return NetworkModule(net, dtype, law, axis_name) if isinstance(net, Network) else net
-
-
-def _mode(module: "nn.Module", *, train: bool) -> dict[str, Any]:
-    accepted = inspect.signature(type(module).__call__).parameters
-    modes = dict.fromkeys(("train", "training", "is_training"), train)
-    modes |= dict.fromkeys(("deterministic", "use_running_average"), not train)
-    return {name: value for name, value in modes.items() if name in accepted}

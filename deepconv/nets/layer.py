@@ -4,13 +4,16 @@ import dataclasses
 import functools
 import re
 import string
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import jax
 import numpy as np
 
+from deepconv import settings
+
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 Shape = tuple[int, ...]
 """The shape of one example: (height, width, maps), or (units,) after a dense layer."""
@@ -19,7 +22,7 @@ _NUMBER = r"\d+(?:\.\d+)?"
 
 
 @dataclasses.dataclass(frozen=True)
-class Layer:
+class Layer(settings.Registered):
     """Base class of layers. Defining a subclass with a `spelling` adds it to the notation.
 
     Attributes:
@@ -44,19 +47,15 @@ class Layer:
     fit_examples: ClassVar[int] = 1
     samples_at_test: ClassVar[bool] = False
     fusible: ClassVar[bool] = False
-    spelled: ClassVar[list[type["Layer"]]] = []
 
     def __init_subclass__(cls) -> None:
-        if not cls.__dict__.get("spelling"):
-            return
-        for other in [kind for kind in Layer.spelled if _form(kind) == _form(cls)]:
-            if other.__module__.startswith("deepconv.") and other.__module__ != cls.__module__:
-                raise ValueError(
-                    f"{cls.__name__}'s spelling {cls.spelling!r} reads as {other.__name__};"
-                    " choose other letters"
-                )
-            Layer.spelled.remove(other)  # as when a notebook's cell is run again
-        Layer.spelled.append(cls)
+        other = spelled().get(_form(cls)) if vars(cls).get("spelling") else None
+        if other and settings.is_built_in(other) and other.__module__ != cls.__module__:
+            raise ValueError(
+                f"{cls.__name__}'s spelling {cls.spelling!r} reads as {other.__name__};"
+                " choose other letters"
+            )
+        super().__init_subclass__()
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -93,6 +92,14 @@ class Layer:
         """The layers that this one holds."""
         return ()
 
+    def map_inner(self, change: Callable[[Sequence["Layer"]], tuple["Layer", ...]]) -> "Layer":
+        """This layer, with `change` applied to each run of layers that it holds."""
+        return self
+
+    def joined_at_test(self, following: "Layer") -> "Layer | None":
+        """One layer for this and the next, if at test time they are more than one after another."""
+        return None
+
     def __str__(self) -> str:
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         values = {name: _spell(getattr(self, name)) for name in defaults}
@@ -119,9 +126,14 @@ class Layer:
         )
 
 
+def spelled() -> dict[str, type[Layer]]:
+    """The layers of the notation. One that is defined again, as in a notebook, is the newer."""
+    return {_form(kind): kind for kind in settings.subclasses(Layer) if vars(kind).get("spelling")}
+
+
 def is_built_in(layer: Layer) -> bool:
     """Whether `layer` is of one of our own types. A rewrite knows nothing of a user's subclass."""
-    return type(layer).__module__.startswith("deepconv.")
+    return settings.is_built_in(type(layer))
 
 
 def require_maps(shape: Shape) -> tuple[int, int, int]:

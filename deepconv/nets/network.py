@@ -1,14 +1,21 @@
 """A network as data: a tuple of layers that reads and prints the papers' notation."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
-from deepconv.nets import sequence
-from deepconv.nets.layer import Layer, Shape, is_built_in, spell_shape
+import jax
+import jax.numpy as jnp
+
+from deepconv.image.checks import check_batch
+from deepconv.nets import runner, sequence
+from deepconv.nets.layer import Layer, Shape, spell_shape
 from deepconv.nets.layers.pooling import TEST_POOLS, Pool
-from deepconv.nets.layers.residual import Residual
+from deepconv.nets.net import Linen, Mode, Net
 from deepconv.table import Table
 
 MAX_NOTATION_LENGTH = 10_000
@@ -19,7 +26,7 @@ MAX_ACTIVATIONS = 250_000_000
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Network:
+class Network(Net):
     """A sequence of layers. Softmax follows the last.
 
     Attributes:
@@ -55,15 +62,31 @@ class Network:
         """The layers, with every activation spelled out."""
         return sequence.with_activations(self.layers, ends_in_output=True)
 
-    @property
-    def samples_at_test(self) -> bool:
-        """Whether prediction draws random numbers, and so needs a key."""
-        return any(layer.samples_at_test for layer in sequence.every_layer(self.layers))
+    def every_layer(self) -> Iterator[Layer]:
+        return sequence.every_layer(self.layers)
 
-    @property
-    def fit_examples(self) -> int:
-        """How many training examples initialisation needs."""
-        return max(layer.fit_examples for layer in sequence.every_layer(self.layers))
+    def map_layers(self, change: Callable[[Layer, Shape], Layer], shape: Shape = ()) -> Self:
+        return dataclasses.replace(self, layers=sequence.map_layers(self.layers, change, shape))
+
+    def require_layers(self, purpose: str) -> Self:
+        return self
+
+    def stored(self) -> dict[str, str]:
+        return {"net": str(self)}
+
+    def part(self, start: int = 0, stop: int | None = None) -> "Part":
+        """The net of `steps[start:stop]` alone, which reads the same variables."""
+        return Part(runner.with_names(self.steps, ends_in_output=True)[start:stop])
+
+    def as_linen(self, mode: Mode) -> Linen:
+        scope, run = self.part().as_linen(mode)
+
+        def logits(scope: Any, images: jax.Array) -> jax.Array:
+            check_batch(images)
+            self.stages(images.shape[1:])
+            return run(scope, images).astype(jnp.float32)
+
+        return scope, logits
 
     def stages(self, shape: Shape | None = None) -> list[sequence.Stage]:
         """Each layer with its shapes, for inputs of `shape`: (height, width, maps).
@@ -131,16 +154,29 @@ class Network:
         if kind not in TEST_POOLS:
             raise ValueError(f"pooling must be one of {', '.join(TEST_POOLS)}, got {kind!r}")
 
-        def swap(layer: Layer) -> Layer:
-            if not is_built_in(layer):
-                return layer
-            if isinstance(layer, Residual):
-                return Residual(tuple(map(swap, layer.layers)))
-            return (
-                TEST_POOLS[kind](layer.window, layer.stride) if isinstance(layer, Pool) else layer
-            )
+        def swap(layer: Layer, _: Shape) -> Layer:
+            if isinstance(layer, Pool):
+                return TEST_POOLS[kind](layer.window, layer.stride)
+            return layer
 
-        return dataclasses.replace(self, layers=tuple(map(swap, self.layers)))
+        return self.map_layers(swap)
+
+
+@dataclasses.dataclass(frozen=True)
+class Part(Net):
+    """Some consecutive steps of a network, from the activations before them to those after."""
+
+    named_steps: tuple[runner.Named, ...]
+
+    def every_layer(self) -> Iterator[Layer]:
+        return sequence.every_layer([layer for _, layer in self.named_steps])
+
+    def as_linen(self, mode: Mode) -> Linen:
+        from deepconv.nets.scope import Scope  # Flax is slow to import
+
+        run = functools.partial(runner.run, self.named_steps)
+        scope = Scope(mode.train, mode.initializer, mode.weights, mode.axis_name)
+        return scope, lambda scope, x: scope(run, x.astype(mode.dtype))
 
 
 def parse(notation: str) -> Network:

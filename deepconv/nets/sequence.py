@@ -1,10 +1,11 @@
 """Rules for a run of layers: how it is spelled, its implied activations, and its shapes."""
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from deepconv.nets.layer import Layer, Shape, spell_shape
+from deepconv.nets.layer import Layer, Shape, is_built_in, spell_shape, spelled
 from deepconv.nets.layers.activations import Tanh
 
 
@@ -34,10 +35,11 @@ def split_tokens(text: str) -> list[str]:
 
 def read_layer(token: str) -> Layer:
     """The layer that `token` spells."""
-    for kind in Layer.spelled:
+    kinds = spelled().values()
+    for kind in kinds:
         if layer := kind.read(token):
             return layer
-    known = ", ".join(kind.spelling.replace("{", "<").replace("}", ">") for kind in Layer.spelled)
+    known = ", ".join(kind.spelling.replace("{", "<").replace("}", ">") for kind in kinds)
     raise ValueError(f"{token!r} is not a layer. Layers are joined by dashes, and are: {known}")
 
 
@@ -89,3 +91,18 @@ def every_layer(layers: Sequence[Layer]) -> Iterator[Layer]:
     for layer in layers:
         yield layer
         yield from every_layer(layer.inner)
+
+
+def map_layers(
+    layers: Sequence[Layer], change: Callable[[Layer, Shape], Layer], shape: Shape = ()
+) -> tuple[Layer, ...]:
+    """Replaces each built-in layer, inside blocks too, by `change(layer, its input's shape)`.
+
+    A user's layer stays as it is, with all that it holds. Without `shape`, every shape is empty.
+    """
+    changed = []
+    for layer in layers:
+        inside = functools.partial(map_layers, change=change, shape=shape)
+        changed.append(change(layer.map_inner(inside), shape) if is_built_in(layer) else layer)
+        shape = shape and layer.output_shape(shape)
+    return tuple(changed)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from deepconv import image, nets
+from deepconv import image
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
 
@@ -80,7 +80,7 @@ def _first_kernel(predictor: Predictor) -> np.ndarray:
     kernels = [leaf for _, leaf in sorted(leaves, key=lambda item: len(item[0])) if leaf.ndim == 4]
     if not kernels:
         raise ValueError(f"{model} has no convolution, so there are no filters to draw")
-    if not isinstance(model.net, nets.Network):
+    if not model.net.steps:
         # A Linen module's names say nothing of order, but its first kernel reads the image's maps.
         kernels.sort(key=lambda kernel: kernel.shape[2] != model.net_input_shape[-1])
     kernel = np.asarray(kernels[0], np.float32)

@@ -1,6 +1,5 @@
 """What stochastic pooling keeps: the top maps, unpooled and filtered back down to pixels."""
 
-import collections
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from deepconv import image, nets
+from deepconv import nets
 from deepconv.model import Model, Predictor
 from deepconv.plots import tiles
 from deepconv.plots.sheets import sheet
@@ -29,7 +28,7 @@ def unpooling(key: jax.Array, model: Predictor, raw_image: Any, *, draws: int = 
     Args:
         key: Decides the draws.
         model: A net with stochastic pooling, or a committee whose first member is one.
-        raw_image: One image as `predict` takes them: (height, width, maps).
+        raw_image: One image as `predict` takes them: (height, width, channels).
         draws: The pictures in a row.
     """
     member, raw = model.members[0], model.check_images(np.asarray(raw_image)[None])
@@ -41,36 +40,38 @@ def unpooling(key: jax.Array, model: Predictor, raw_image: Any, *, draws: int = 
 
 
 def rebuilt(model: Model, key: jax.Array, raw: jax.Array, *, draws: int) -> jax.Array:
-    """(pools + 1, draws, height, width, maps); in entry `n`, the top `n` pools draw uniformly."""
-    from deepconv.nets.module import Scope  # Flax is slow to import
-
-    steps = model.net.steps if isinstance(model.net, nets.Network) else ()
+    """(pools + 1, draws, height, width, channels): in row `n`, `n` pools draw uniformly."""
+    steps = model.net.steps
     pools = [at for at, layer in enumerate(steps) if type(layer) in _DRAWING]
     if not pools or any(layer.inner for layer in steps[: pools[-1]]):
         raise ValueError(f"unpooling needs plain layers up to a pool such as SP3s2, got {model}")
-    x = model.views(image.preprocess(model.preprocess, image.to_float(raw, model.peak)))[0]
+    x = model.inference.inputs(raw)[0]
     x = jnp.repeat(x, (len(pools) + 1) * draws, 0)
     row = (np.arange(len(x)) // draws).reshape(-1, 1, 1, 1)
-    scope = Scope(False, nets.Init(), None)
-    counts: collections.Counter[str] = collections.Counter()
+    net = model.net.require_layers("be unpooled")
+    drawing = net.map_layers(lambda layer, _: _always_drawing(layer))
+
+    def apply(net: nets.Network, at: int, x: jax.Array) -> jax.Array:
+        part, own = net.part(at, at + 1), jax.random.fold_in(key, at)
+        return nets.forward(part, model.variables, x, train=False, key=own)[0]
+
     way_down: list[Callable[[jax.Array], tuple[jax.Array]]] = []
     for at, layer in enumerate(steps[: pools[-1] + 1]):
-        name = f"{layer.name}{counts[layer.name]}"
-        counts[layer.name] += 1
-        own = {kind: tree[name] for kind, tree in model.variables.items() if name in tree}
-        rngs = {"dropout": jax.random.fold_in(key, at)}
-        apply: Callable[..., Any] = functools.partial(scope.apply, own, rngs=rngs)
-        if isinstance(layer, nets.Pool) and at in pools:
+        if at in pools:
             # The gradient of a draw puts each value where it was drawn.
             odds = jnp.where(row >= len(pools) - pools.index(at), 1, x)
-            draw = functools.partial(apply, nets.DrawnPool(layer.window, layer.stride))
-            way_down.append(jax.vjp(draw, odds)[1])
+            way_down.append(jax.vjp(functools.partial(apply, drawing, at), odds)[1])
         elif isinstance(layer, nets.Conv | nets.Whiten | nets.Pool):
-            way_down.append(jax.vjp(functools.partial(apply, layer), x)[1])
+            way_down.append(jax.vjp(functools.partial(apply, net, at), x)[1])
         elif layer.nonnegative(False):
             # Negative values cannot have come from a rectifier, and would bury the image in noise.
             way_down.append(lambda values: (jnp.maximum(values, 0),))
-        x = apply(layer, x)
+        x = apply(net, at, x)
     for step in reversed(way_down):
         (x,) = step(x)
     return x.reshape(-1, draws, *x.shape[1:])
+
+
+def _always_drawing(layer: nets.Layer) -> nets.Layer:
+    is_stochastic = isinstance(layer, nets.StochasticPool)
+    return nets.DrawnPool(**vars(layer)) if is_stochastic else layer

@@ -1,12 +1,12 @@
 """One label for each image."""
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import nets
 from deepconv.data import Dataset
 from deepconv.tasks.task import Task
 
@@ -30,15 +30,6 @@ class Classify(Task):
         if not 0 <= self.balance <= 1:
             raise ValueError(f"balance must lie from 0 to 1, got {self.balance}")
 
-    def check(self, output_shape: nets.Shape, data: Dataset) -> None:
-        if data.labels.ndim != 1:
-            raise ValueError(f"classification needs one label for each image, but got {data}")
-        if output_shape != (len(data.classes),):
-            raise ValueError(
-                f"the network's output has shape {output_shape}, but the data has"
-                f" {len(data.classes)} classes; end the network with {len(data.classes)}N"
-            )
-
     def order(self, rng: np.random.Generator, data: Dataset) -> np.ndarray:
         order = super().order(rng, data)
         if not self.balance:
@@ -54,5 +45,5 @@ class Classify(Task):
         wanted = jax.nn.one_hot(targets, classes) * (1 - self.label_smoothing)
         return -jnp.sum((wanted + self.label_smoothing / classes) * jax.nn.log_softmax(outputs), -1)
 
-    def mistakes(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        return (outputs.argmax(-1) != targets).astype(jnp.float32)
+    def for_model(self) -> Self | None:
+        return None if type(self) is Classify else self

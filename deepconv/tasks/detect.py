@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from deepconv import nets
 from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import objects_of
 from deepconv.data.splits import sparing_classes
 from deepconv.tasks.matching import Detection, match
-from deepconv.tasks.peaks import LOWEST_SCORE, check_threshold, find_peaks
+from deepconv.tasks.peaks import LOWEST_SCORE, METHOD, check_threshold, find_peaks
+from deepconv.tasks.task import Trained
 from deepconv.tasks.tiles import OnTiles, PixelTask
 
 HELD_OUT = 0.1
@@ -44,6 +46,8 @@ class Detect(PixelTask):
     hard_negatives: float = 0.01
     threshold: float | None = None
 
+    kind = "detect"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.negatives not in NEGATIVES:
@@ -71,17 +75,26 @@ class Detect(PixelTask):
         threshold = self.score(maps, held_out, threshold=0.5).best_threshold()
         return dataclasses.replace(self, threshold=threshold)
 
+    def export_metadata(self, model: Trained) -> dict[str, str]:
+        return {"threshold": str(model.threshold), "peaks": METHOD}
+
+    def evaluate(self, model: Trained, data: Dataset, **how: Any) -> Detection:
+        data = palettes.matched(data, model)
+        maps = self.scan_each(model, data, how["precision"])
+        return self.score(maps, data, threshold=model.threshold)
+
     def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
         """Matches the peaks in the probabilities of each image with its objects."""
-        scores, hits, objects = [], [], 0
+        scores, hits, objects = [], [], []
         for probabilities, (mask, instances) in zip(maps, objects_of(data), strict=True):
             peaks = find_peaks(probabilities, threshold=LOWEST_SCORE)
             counted = mask[peaks.y, peaks.x] >= 0
             scores.append(peaks.scores[counted])
             hits.append(match(peaks, mask, instances)[counted])
-            objects += len(np.unique(instances[instances > 0]))
+            objects.append(len(np.unique(instances[instances > 0])))
+        sizes = np.array([[*map(len, scores)], objects]).T
         return Detection(
-            len(data), objects, np.concatenate(scores), np.concatenate(hits), threshold
+            len(data), sum(objects), np.concatenate(scores), np.concatenate(hits), threshold, sizes
         )
 
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:

@@ -6,12 +6,13 @@ import numpy as np
 
 from deepconv.table import Table
 from deepconv.tasks.peaks import Peaks
+from deepconv.tasks.result import Result
 
 _THRESHOLDS = np.linspace(0.05, 0.95, 19).round(2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Detection:
+class Detection(Result):
     """How well objects were found. A hit is a peak inside an unmatched object of its class.
 
     Attributes:
@@ -20,6 +21,7 @@ class Detection:
         scores: Of every peak, also those below the threshold.
         hits: Whether each is a hit.
         threshold: The least score that counts.
+        sizes: (count, 2): how many of the peaks, and of the objects, each image has.
     """
 
     count: int
@@ -27,16 +29,27 @@ class Detection:
     scores: np.ndarray
     hits: np.ndarray
     threshold: float
+    sizes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int64))
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        images, kept = np.repeat(np.arange(self.count), self.sizes[:, 0]), self._kept
+        chances = np.bincount(images[kept], minlength=self.count) + self.sizes[:, 1]
+        return chances - 2 * np.bincount(images[kept & self.hits], minlength=self.count), chances
+
+    @property
+    def _kept(self) -> np.ndarray:
+        return self.scores >= self.threshold
 
     @property
     def found(self) -> int:
         """How many peaks reach the threshold."""
-        return int(np.sum(self.scores >= self.threshold))
+        return int(np.sum(self._kept))
 
     @property
     def matched(self) -> int:
         """How many of those are hits."""
-        return int(np.sum(self.hits[self.scores >= self.threshold]))
+        return int(np.sum(self.hits[self._kept]))
 
     @property
     def precision(self) -> float:
@@ -61,7 +74,6 @@ class Detection:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Every figure but `error`, by name."""
         return {name: getattr(self, name) for name in ("f1", "precision", "recall", "threshold")}
 
     def best_threshold(self) -> float:
@@ -72,7 +84,6 @@ class Detection:
         return float(best[len(best) // 2])
 
     def table(self) -> Table:
-        """The figures, for people."""
         rows = [(name.capitalize(), f"{value:.3f}") for name, value in self.metrics.items()]
         counts = {"Objects": self.objects, "Found": self.found, "Matched": self.matched}
         return Table(("Measure", "Value"), rows + [(name, f"{n:,}") for name, n in counts.items()])
@@ -82,9 +93,6 @@ class Detection:
             f"Detection(F1 {self.f1:.3f}: {self.matched:,} of {self.objects:,} objects, with"
             f" {self.found - self.matched:,} false alarms)"
         )
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
 
 
 def match(peaks: Peaks, mask: np.ndarray, instances: np.ndarray) -> np.ndarray:

@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from deepconv import nets, ops
 from deepconv.data import Dataset
 from deepconv.nets.rewrites import autoencoder
-from deepconv.tasks.task import Task
+from deepconv.tasks.result import Result
+from deepconv.tasks.task import Task, Trained
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,12 +31,12 @@ class Reconstruct(Task):
     dropped: float = 0.0
     noise: float = 0.0
 
+    activation = "identity"
+    kind = "reconstruct"
+
     def __post_init__(self) -> None:
         if not (0 <= self.dropped < 1 and self.noise >= 0):
             raise ValueError(f"{self} needs dropped in [0, 1), and noise at least 0")
-
-    def check(self, output_shape: nets.Shape, data: Dataset) -> None:
-        pass
 
     def prepare(self, net: nets.Net, data: Dataset) -> tuple[Task, Dataset]:
         autoencoder.encoder(net)
@@ -60,3 +62,44 @@ class Reconstruct(Task):
 
     def mistakes(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         return jnp.minimum(outputs.mean(1), 1)
+
+    def check_predicts(self) -> None:
+        raise TypeError(
+            "this model has learned no classes yet; give it to fit(..., start=model), or to"
+            " deepconv train as --init"
+        )
+
+    def predict(
+        self, net: nets.Net, variables: nets.Variables, images: jax.Array, **mode: Any
+    ) -> jax.Array:
+        return self.forward(net, variables, images, train=False, **mode)[0]
+
+    def evaluate(self, model: Trained, data: Dataset, **how: Any) -> "Reconstruction":
+        batches = model.member_predictions(data.images, **how)
+        return Reconstruction(len(data), np.concatenate([batch.mean(0) for batch in batches]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Reconstruction(Result):
+    """How well a stack of auto-encoders restores images. `error` is the mean of `layer_errors`.
+
+    Attributes:
+        count: The number of images.
+        shares: (count, convolutions): the squared error, as a share of the input's variance.
+    """
+
+    count: int
+    shares: np.ndarray
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.shares.mean(1), np.ones(self.count, np.int64)
+
+    @property
+    def layer_errors(self) -> tuple[float, ...]:
+        """The percentage of its input's variance that each convolution loses."""
+        return tuple((100 * self.shares.mean(0)).tolist())
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {f"layer_{n}_error": error for n, error in enumerate(self.layer_errors, 1)}

@@ -2,12 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from deepconv.data import Dataset
+from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import regions
 from deepconv.table import Table
+from deepconv.tasks.result import Result
+from deepconv.tasks.task import Trained
 from deepconv.tasks.tiles import PixelTask
 
 
@@ -15,23 +19,34 @@ from deepconv.tasks.tiles import PixelTask
 class Segment(PixelTask):
     """Learns masks. Pixels labelled -1 are ignored. `PixelTask` describes the settings."""
 
+    kind = "segment"
+
+    def names_in(self, model: palettes.Known, data: Dataset) -> list[str]:
+        return palettes.known_names(data, model)
+
+    def evaluate(self, model: Trained, data: Dataset, **how: Any) -> "Segmentation":
+        data = palettes.matched(data, model)
+        return self.score(self.scan_each(model, data, how["precision"]), data)
+
     def score(self, maps: Iterable[np.ndarray], data: Dataset) -> "Segmentation":
         """Compares the probabilities of each image with its mask."""
         count = len(data.classes)
-        confusion, rand_errors = np.zeros(count * count, np.int64), []
+        confusion, rand_errors, pixels = np.zeros(count * count, np.int64), [], []
         for probabilities, mask in zip(maps, data.labels, strict=True):
             guess = probabilities.argmax(-1)
             confusion += np.bincount((mask * count + guess)[mask >= 0], minlength=count * count)
+            pixels.append((np.sum((guess != mask) & (mask >= 0)), np.sum(mask >= 0)))
             if mask.max() > 0:
                 rand_errors.append(rand_error(mask, np.where(mask < 0, 0, guess)))
         if not confusion.any():
             raise ValueError(f"every pixel of {data} is ignored; label some")
         rand = float(np.mean(rand_errors)) if rand_errors else None
-        return Segmentation(data.classes, len(data), confusion.reshape(count, count), rand)
+        matrix = confusion.reshape(count, count)
+        return Segmentation(data.classes, len(data), matrix, rand, np.array(pixels))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Segmentation:
+class Segmentation(Result):
     """How well masks were predicted.
 
     Attributes:
@@ -39,12 +54,18 @@ class Segmentation:
         count: The number of images.
         confusion: Pixels, with a row for each label and a column for each guess.
         rand_error: The mean of `rand_error` over the images that have a region, if any has.
+        pixels: (count, 2): the wrong pixels of each image, and its labelled ones.
     """
 
     classes: tuple[str, ...]
     count: int
     confusion: np.ndarray
     rand_error: float | None
+    pixels: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int64))
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.pixels[:, 0], self.pixels[:, 1]
 
     @property
     def error(self) -> float:
@@ -60,12 +81,10 @@ class Segmentation:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Every figure but `error`, by name."""
         rand = {} if self.rand_error is None else {"rand_error": self.rand_error}
         return {f"iou_{name}": value for name, value in self.iou.items()} | rand
 
     def table(self) -> Table:
-        """The figures, for people."""
         rows = [("Pixel error", f"{self.error:.2f}%")]
         rows += [(f"IoU of {name}", f"{value:.3f}") for name, value in self.iou.items()]
         rows += [] if self.rand_error is None else [("Rand error", f"{self.rand_error:.4f}")]
@@ -73,9 +92,6 @@ class Segmentation:
 
     def __repr__(self) -> str:
         return f"Segmentation({self.error:.2f}% of pixels wrong in {self.count:,} images)"
-
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
 
 
 def rand_error(mask: np.ndarray, guess: np.ndarray) -> float:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import nets
+from deepconv import image, nets
 from deepconv.data import Dataset
 from deepconv.image import Distort
 from deepconv.nets.rewrites.scanning import scanner
-from deepconv.tasks.task import Task
+from deepconv.tasks.task import Task, Trained
 
 JITTER = 8
 """How far a tile moves from its place in the grid, so that every pixel has its turn."""
@@ -43,6 +44,8 @@ class PixelTask(Task):
     balance: float = 1.0
     symmetric: bool = False
 
+    scans = True
+
     def __post_init__(self) -> None:
         for name in ("tile", "stride"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
@@ -51,13 +54,22 @@ class PixelTask(Task):
             raise ValueError(f"balance must lie from 0 to 1, got {self.balance}")
 
     def input_shape(self, net: nets.Net, data: Dataset) -> nets.Shape:
-        window, maps = getattr(net, "input_shape", None), data.image_shape[2]
+        window, maps = net.input_shape, data.image_shape[2]
         if not window or window != (window[0], window[0], maps):
             raise ValueError(
                 f"{type(self).__name__} needs a net in the notation that starts with its square"
                 f" window and the images' {maps} maps, as in {maps}x45x45-; got {net}"
             )
         return window
+
+    def check_inputs(
+        self, preprocess: tuple[image.Step, ...], distort: Distort, views: image.Views
+    ) -> None:
+        if preprocess or distort.crop or views != image.Views():
+            raise ValueError(
+                f"{type(self).__name__} scans whole images, so its recipe takes no preprocess,"
+                " views or distort.crop; start the net with STD, and set the task's symmetric"
+            )
 
     def check(self, output_shape: nets.Shape, data: Dataset) -> None:
         if data.labels.ndim != 3:
@@ -70,6 +82,10 @@ class PixelTask(Task):
                 f" {len(data.classes)} classes, {data.classes[0]!r} among them; end the network"
                 f" with {len(data.classes)}N"
             )
+
+    def scan_each(self, model: Trained, data: Dataset, precision: str) -> Iterator[np.ndarray]:
+        """The probabilities of each image of `data`, one image at a time."""
+        return (model.scan(data.images[index], precision=precision) for index in range(len(data)))
 
     def targets(self, data: Dataset) -> tuple[Dataset, np.ndarray]:
         """The images to train on, and the class to learn at each of their pixels."""

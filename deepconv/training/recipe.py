@@ -1,14 +1,13 @@
 """Everything that decides a training run, apart from its data and key."""
 
 import dataclasses
-import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from deepconv import image, nets, settings, tasks
 from deepconv.data import Dataset
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from deepconv.training.optim.optimizers import Muon, Optimizer
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ class Recipe:
     """How to train a network. `recipe.replace(epochs=3)` changes one thing.
 
     Attributes:
-        net: A network, its notation, or any Linen module from NHWC images to class scores.
+        net: A network, its notation, or any Linen module from NHWC images to logits.
         preprocess: Steps applied to every image, in training and in prediction.
         distort: Applied after them, afresh for each image and epoch, in training only.
         optimizer: `Muon`, `SGD`, `Adam`, or any optax transformation.
@@ -48,14 +47,10 @@ class Recipe:
     precision: str = "auto"
 
     def __post_init__(self) -> None:
-        if isinstance(self.net, str):
-            vars(self)["net"] = nets.parse(self.net)
+        vars(self)["net"] = nets.as_net(self.net)
         steps = self.preprocess
         vars(self)["preprocess"] = (steps,) if isinstance(steps, image.Step) else tuple(steps)
-        if not isinstance(self.net, nets.Network) and not hasattr(self.net, "apply"):
-            raise TypeError(f"net must be notation, a Network or a Linen module, got {self.net!r}")
-        if isinstance(self.net, nets.Network):
-            _check_spellings(self.net)
+        _check_spellings(self.net)
         if not isinstance(self.optimizer, Optimizer) and not hasattr(self.optimizer, "update"):
             raise TypeError(
                 "optimizer must be like deepconv.Muon(rate=0.01) or optax.adam(1e-3),"
@@ -66,13 +61,7 @@ class Recipe:
                 raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
         if self.precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {PRECISIONS}, got {self.precision!r}")
-        if isinstance(self.task, tasks.PixelTask) and (
-            self.preprocess or self.distort.crop or self.views != image.Views()
-        ):
-            raise ValueError(
-                f"{type(self.task).__name__} scans whole images, so its recipe takes no preprocess,"
-                " views or distort.crop; start the net with STD, and set the task's symmetric"
-            )
+        self.task.check_inputs(self.preprocess, self.distort, self.views)
         if self.views.crop not in (None, self.distort.crop):
             raise ValueError(
                 f"views.crop is {self.views.crop}, but distort.crop {self.distort.crop}"
@@ -95,16 +84,15 @@ class Recipe:
     def describe(self) -> dict[str, Any]:
         """The recipe as JSON data. `Member.identity` adds the rest of what identifies a run."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        # A module prints its attributes, some of them with an address that differs between runs.
-        fields["net"] = " ".join(re.sub(r" at 0x\w+", "", str(self.net)).split())
+        fields["net"] = str(self.net)
         if not isinstance(self.optimizer, Optimizer):
             fields["optimizer"] = "optax transformation"
         return {name: settings.describe(value) for name, value in fields.items()}
 
 
-def _check_spellings(net: nets.Network) -> None:
+def _check_spellings(net: nets.Net) -> None:
     """A run is identified, and its model saved, by the net's notation."""
-    for layer in nets.sequence.every_layer(net.layers):
+    for layer in net.every_layer():
         if not vars(type(layer)).get("spelling"):
             raise ValueError(
                 f"{type(layer).__name__} needs a `spelling` of its own, or a model with it would"

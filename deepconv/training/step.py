@@ -52,7 +52,7 @@ class Program:
         batch_sharding: How a batch is spread over devices, if it is.
     """
 
-    net: nets.Net = dataclasses.field(hash=False)  # a module that holds a list has no hash
+    net: nets.Net
     preprocess: tuple[image.Step, ...]
     peak: int | None
     distort: image.Distort

@@ -15,9 +15,10 @@ from deepconv.training.recipe import Recipe
 
 def with_outputs(net: nets.Net, classes: int) -> nets.Net:
     """`net` with a unit for each class, if it ends in a dense layer."""
-    if isinstance(net, nets.Network) and isinstance(net.layers[-1], nets.Dense):
-        last = dataclasses.replace(net.layers[-1], units=classes)
-        return dataclasses.replace(net, layers=(*net.layers[:-1], last))
+    if net.steps and isinstance(last := net.steps[-1], nets.Dense):
+        network = net.require_layers("get other outputs")
+        layers = (*network.layers[:-1], dataclasses.replace(last, units=classes))
+        return dataclasses.replace(network, layers=layers)
     return net
 
 

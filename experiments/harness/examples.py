@@ -10,7 +10,6 @@ import numpy as np
 import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.model.comparison import Outcomes
-from deepconv.model.evaluation import mistakes_by_example
 
 
 def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) -> dict[str, Any]:
@@ -22,7 +21,7 @@ def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) ->
         order = np.argsort(test.groups, kind="stable")
         packed["group_sizes"] = _as_text(np.unique(test.groups, return_counts=True)[1])
     if seeds[0].task:
-        mistakes, chances = zip(*(mistakes_by_example(seed, test) for seed in seeds), strict=True)
+        mistakes, chances = zip(*(score.by_example for score in scores), strict=True)
         return packed | {
             "mistakes": [_as_text(counts[order]) for counts in mistakes],
             "chances": [_as_text(counts[order]) for counts in chances],

@@ -9,7 +9,7 @@ import pytest
 
 import deepconv as dc
 from deepconv.data.sets.letters import TASKS
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from experiments import chinese, cifar100, imagenet, letters, mnist, svhn
 from experiments.harness import Experiment, Row, main, records
 from experiments.harness.evidence import Evidence

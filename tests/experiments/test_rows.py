@@ -3,7 +3,7 @@
 import pytest
 
 import deepconv as dc
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from experiments import cifar10, mnist, norb, plan, traffic_signs
 from experiments.harness import collection, talks
 from experiments.harness.trial import Trial

@@ -10,7 +10,6 @@ from scipy import special, stats
 import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.model.comparison import Comparison, Outcomes
-from deepconv.model.evaluation import mistakes_by_example
 
 LEVELS = np.arange(200, dtype=np.uint8)
 RAMP = Dataset(LEVELS.reshape(-1, 1, 1, 1), (LEVELS >= 100).astype(int))
@@ -121,7 +120,7 @@ def test_pixel_tasks_are_compared_image_by_image(task, cost):
     masks[0, :12], masks[4] = -1, -1
     data = Dataset(images, masks)
     a, b = cutting_at(160, task=task), cutting_at(100, task=task)
-    assert mistakes_by_example(a, data)[0].tolist() == [cost, cost, cost, 0, 0]
+    assert dc.evaluate(a, data).by_example[0].tolist() == [cost, cost, cost, 0, 0]
     expected = dc.evaluate(a, data).error - dc.evaluate(b, data).error
     assert dc.compare(a, b, data).difference == pytest.approx(expected)
     own = type("Own", (type(task),), {})(**dataclasses.asdict(task))

@@ -7,7 +7,6 @@ import pytest
 import deepconv as dc
 from deepconv import nets, ops
 from deepconv.image import Histeq, Views
-from deepconv.model.weights import variable_shapes
 
 
 def random_model(notation, seed=0, **settings):
@@ -19,7 +18,7 @@ def random_model(notation, seed=0, **settings):
             return rng.uniform(0.3, 1, leaf.shape).astype(np.float32)
         return rng.normal(0, 2 / np.sqrt(leaf.size / leaf.shape[-1]), leaf.shape).astype(np.float32)
 
-    variables = jax.tree.map(draw, variable_shapes(net, net.input_shape))
+    variables = jax.tree.map(draw, net.variable_shapes(net.input_shape))
     classes = tuple(map(str, range(net.output_shape()[0])))
     return dc.Model(net, variables, net.input_shape, classes, **settings)
 

@@ -4,7 +4,6 @@ import jax
 import pytest
 
 from deepconv import nets
-from deepconv.model.weights import variable_shapes
 
 
 def sides(name, kind):
@@ -64,7 +63,7 @@ def test_counts_follow_from_the_papers_layers(name, weights, biases):
 def test_every_net_reads_back_and_has_the_parameters_it_counts(name):
     net = nets.named(name)
     assert nets.parse(str(net)) == net
-    leaves = jax.tree.leaves(variable_shapes(net, net.input_shape)["params"])
+    leaves = jax.tree.leaves(net.variable_shapes(net.input_shape)["params"])
     unconnected = 25 * (6 * 16 - 60) * (name == "lenet5")
     assert sum(leaf.size for leaf in leaves) == net.parameter_count() + unconnected
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from deepconv import nets
+from deepconv import nets, settings
 
 
 def random_net(seed):
@@ -109,7 +109,7 @@ def test_pooling_is_swapped_inside_blocks_too():
 @pytest.fixture
 def define(monkeypatch):
     """Defines a layer as a user would, and takes it out of the notation afterwards."""
-    monkeypatch.setattr(nets.Layer, "spelled", list(nets.Layer.spelled))
+    monkeypatch.setattr(settings, "_REGISTRY", list(settings._REGISTRY))
 
     def define(text):
         @dataclasses.dataclass(frozen=True)

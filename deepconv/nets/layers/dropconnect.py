@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import jax
@@ -14,7 +13,7 @@ from deepconv.nets.layers.activations import Activation, Relu
 from deepconv.nets.layers.weighted import Dense
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +43,11 @@ class DropConnect(Layer):
             return ops.dropconnect(scope.key(), *operands, rate=self.rate)
         return ops.dropconnect_inference(*operands, rate=self.rate)
 
+    def joined_at_test(self, following: Layer) -> Layer | None:
+        if type(self) is DropConnect and isinstance(following, Activation):
+            return _MomentMatched(self, following) if is_built_in(following) else None
+        return None
+
     def operands(self, x: jax.Array, scope: "Scope") -> tuple[jax.Array, jax.Array, jax.Array]:
         """The flat input, the kernel and the bias."""
         x = scope.flatten(x)
@@ -71,9 +75,6 @@ class _MomentMatched(Layer):
     layer: DropConnect
     activation: Activation
 
-    name = Dense.name
-    wants_activation = True
-
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         function = functools.partial(self.activation, scope=scope)
         return ops.dropconnect_inference(
@@ -81,15 +82,3 @@ class _MomentMatched(Layer):
             rate=self.layer.rate,
             activation=ops.relu if type(self.activation) is Relu else function,
         )
-
-
-def with_moment_matching(named: Iterable[tuple[str, Layer]]) -> list[tuple[str, Layer]]:
-    """Named steps for test time, with each `DropConnect` and its activation joined into one."""
-    steps: list[tuple[str, Layer]] = []
-    for name, layer in named:
-        first, last = steps[-1] if steps else ("", None)
-        if type(last) is DropConnect and isinstance(layer, Activation) and is_built_in(layer):
-            steps[-1] = first, _MomentMatched(last, layer)
-        else:
-            steps.append((name, layer))
-    return steps

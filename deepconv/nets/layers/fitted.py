@@ -13,7 +13,7 @@ from deepconv.nets.layer import Layer, Shape, require_maps
 from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 MAX_ZCA_VALUES = 3 * 64 * 64
 """The largest image. The matrix grows as the square of this, and fitting it as the cube."""

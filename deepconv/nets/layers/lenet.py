@@ -16,7 +16,7 @@ from deepconv.nets.layers.pooling import AveragePool
 from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 _TABLE = """
 #...###..####.##

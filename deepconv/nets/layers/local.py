@@ -12,7 +12,7 @@ from deepconv.nets.layer import Layer, Shape
 from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from deepconv import ops
 from deepconv.nets.layer import Layer, Shape
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from deepconv.nets.layer import Layer, Shape
 from deepconv.ops import batch_norm
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,15 +1,16 @@
 """Residual blocks."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
 import jax
 
-from deepconv.nets import sequence
+from deepconv.nets import runner, sequence
 from deepconv.nets.layer import Layer, Shape, spell_shape
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +23,14 @@ class Residual(Layer):
     name = "residual"
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return x + scope.run(self.steps, x)
+        return x + runner.run(runner.with_names(self.steps, ends_in_output=False), x, scope)
 
     @property
     def inner(self) -> tuple[Layer, ...]:
         return self.layers
+
+    def map_inner(self, change: Callable[[Sequence[Layer]], tuple[Layer, ...]]) -> Layer:
+        return dataclasses.replace(self, layers=change(self.layers))
 
     @property
     def steps(self) -> tuple[Layer, ...]:

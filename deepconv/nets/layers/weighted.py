@@ -11,7 +11,7 @@ from deepconv import ops
 from deepconv.nets.layer import Layer, Shape, require_maps
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True)

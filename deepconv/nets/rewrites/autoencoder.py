@@ -1,23 +1,18 @@
 """Runs a classifier's convolutions as a stack of auto-encoders with tied weights."""
 
-import functools
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from deepconv import ops
-from deepconv.nets.forward import Net, Variables
-from deepconv.nets.initializers import Init
+from deepconv.nets.forward import forward
 from deepconv.nets.layer import Layer
 from deepconv.nets.layers.pooling import MaxPool
 from deepconv.nets.layers.weighted import Conv
-from deepconv.nets.network import Network
-
-if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+from deepconv.nets.net import Net, Variables
 
 _TINY = 1e-8
 
@@ -28,8 +23,7 @@ def encoder(net: Net) -> list[Layer]:
     Raises:
         ValueError: Naming a layer that has no decoder.
     """
-    if not isinstance(net, Network):
-        raise TypeError("only a net from deepconv.nets.parse can be pre-trained")
+    net.require_layers("be pre-trained")
     steps = list(
         itertools.takewhile(lambda s: isinstance(s, Conv) or not s.wants_activation, net.steps)
     )
@@ -53,10 +47,7 @@ def unexplained(
     images: jax.Array,
     *,
     corrupt: Callable[[jax.Array], jax.Array],
-    train: bool,
-    key: jax.Array | None,
-    weights: jax.Array | None,
-    dtype: Any,
+    **mode: Any,
 ) -> tuple[jax.Array, Variables]:
     """How badly each convolution restores its own input. The arguments are those of `forward`.
 
@@ -67,29 +58,15 @@ def unexplained(
         (count, convolutions) squared errors, as shares of the input's variance; and the
         collections that training changed.
     """
-    from deepconv.nets.module import Scope
-
-    errors, changed = Scope(train, Init(), weights).apply(
-        variables,
-        functools.partial(_errors, encoder(net), corrupt),
-        images.astype(dtype),
-        rngs={} if key is None else {"dropout": key},
-        mutable=[name for name in variables if train and name != "params"],
-    )
-    return errors, dict(changed)
-
-
-def _errors(
-    steps: list[Layer], corrupt: Callable[[jax.Array], jax.Array], x: jax.Array, scope: "Scope"
-) -> jax.Array:
-    from deepconv.nets.module import numbered
-
-    named = list(numbered(steps))
+    steps, network = encoder(net), net.require_layers("be pre-trained")
+    changed: Variables = {}
 
     def run(index: int, x: jax.Array) -> jax.Array:
-        name, step = named[index]
-        return scope.child(name)(step, x)
+        x, new = forward(network.part(index, index + 1), variables | changed, x, **mode)
+        changed.update(new)
+        return x
 
+    x = images.astype(mode["dtype"])
     starts = [index for index, step in enumerate(steps) if isinstance(step, Conv)]
     for index in range(starts[0]):
         x = run(index, x)
@@ -101,7 +78,7 @@ def _errors(
         for index, step in enumerate(steps[start + 1 : stop], start + 1):
             before, x = x, run(index, x)
             if type(step) is MaxPool:
-                places.append(_unpooler(step, before, scope))
+                places.append(_unpooler(step, before))
             elif x.shape != before.shape and x.ndim == 4:
                 raise ValueError(
                     f"{step} cannot be pre-trained through; pool with MP, not {type(step).__name__}"
@@ -109,18 +86,18 @@ def _errors(
             code = x if x.ndim == 4 else code
         for unpool in reversed(places):
             code = unpool(code)
-        kernel = scope.variables["params"][named[start][0]]["kernel"]
+        kernel = variables["params"][network.part().named_steps[start].name]["kernel"]
         padding = len(kernel) - 1 - steps[start].padding  # type: ignore[attr-defined]
         restored = ops.convolve(code, kernel[::-1, ::-1].mT, padding=padding)
         errors.append(_share(restored, wanted))
-    return jnp.stack(errors, axis=1)
+    return jnp.stack(errors, axis=1), changed
 
 
-def _unpooler(pool: MaxPool, x: jax.Array, scope: "Scope") -> Callable[[jax.Array], jax.Array]:
+def _unpooler(pool: MaxPool, x: jax.Array) -> Callable[[jax.Array], jax.Array]:
     """The function that puts values where the maxima of `x` were. It is the pool's transpose."""
     if pool.step != pool.window:
         raise ValueError(f"{pool} cannot be pre-trained through; its windows must tile the maps")
-    pooled, back = jax.vjp(lambda x: pool(x, scope), jax.lax.stop_gradient(x))
+    pooled, back = jax.vjp(lambda x: ops.max_pool(x, window=pool.window), jax.lax.stop_gradient(x))
     (chosen,) = back(jnp.ones_like(pooled))
 
     def unpool(values: jax.Array) -> jax.Array:

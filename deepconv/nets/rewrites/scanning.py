@@ -8,14 +8,13 @@ deep max-pooling convolutional neural networks").
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from deepconv import ops
-from deepconv.nets.forward import Net
+from deepconv.nets import sequence
 from deepconv.nets.layer import Layer, Shape, is_built_in
 from deepconv.nets.layers.activations import Activation, Dropout, Scale
 from deepconv.nets.layers.fitted import Standardize, Whiten
@@ -24,10 +23,11 @@ from deepconv.nets.layers.normalization import BatchNorm, ResponseNorm
 from deepconv.nets.layers.pooling import GlobalMaxPool, GlobalPool, Pool
 from deepconv.nets.layers.residual import Residual
 from deepconv.nets.layers.weighted import Conv, Dense
+from deepconv.nets.net import Net
 from deepconv.nets.network import Network
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 _ALIKE_EVERYWHERE = (
     Activation,
@@ -72,17 +72,16 @@ def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
         >>> scanner(parse("4C4-MP2-2N"), (9, 9, 1)).net.output_shape((28, 28, 1))
         (20, 20, 2)
     """
-    if not isinstance(net, Network):
-        raise TypeError("only a net from deepconv.nets.parse can be scanned, not a Linen module")
+    network = net.require_layers("be scanned")
     if len(net.output_shape(window)) != 1:
         raise ValueError(f"{net} cannot be scanned: end it with one output per class, as in 2N")
-    for number, (layer, shape, _) in enumerate(net.stages(window), 1):
+    for number, (layer, shape, _) in enumerate(network.stages(window), 1):
         if reason := _obstacle(layer, shape):
             raise ValueError(f"layer {number}, {layer}, cannot be scanned exactly: {reason}")
     layers: list[Layer] = []
     splits: list[int] = []
     kept = 1
-    for layer in _everywhere(net.steps, window):
+    for layer in sequence.map_layers(net.steps, _sliding, window):
         step = layer.step if isinstance(layer, Pool) else getattr(layer, "stride", 1)
         if step == 1 or (not splits and kept * step <= stride):
             layers.append(layer)
@@ -121,19 +120,14 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
     return "what it does to a pixel depends on the window around it"
 
 
-def _everywhere(layers: Sequence[Layer], shape: Shape) -> Iterator[Layer]:
-    """`layers`, with those that read a whole window's maps turned into sliding ones."""
-    for layer in layers:
-        extent = (shape[0], shape[1]) if len(shape) == 3 else (1, 1)
-        if isinstance(layer, Dense):
-            yield SlidingDense(layer.units, extent)
-        elif isinstance(layer, GlobalPool):
-            yield SlidingPool(isinstance(layer, GlobalMaxPool), extent)
-        elif isinstance(layer, Residual):
-            yield Residual(tuple(_everywhere(layer.steps, shape)))
-        else:
-            yield layer
-        shape = layer.output_shape(shape)
+def _sliding(layer: Layer, shape: Shape) -> Layer:
+    """A layer that reads a whole window, as one that slides over the image."""
+    extent = (shape[0], shape[1]) if len(shape) == 3 else (1, 1)
+    if isinstance(layer, Dense):
+        return SlidingDense(layer.units, extent)
+    if isinstance(layer, GlobalPool):
+        return SlidingPool(isinstance(layer, GlobalMaxPool), extent)
+    return layer
 
 
 @dataclasses.dataclass(frozen=True)

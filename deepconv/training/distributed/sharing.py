@@ -57,7 +57,7 @@ def spread_models(runs: Sequence[Run], own: Mapping[Run, Model]) -> dict[Run, Mo
         content = max(messages.gather_bytes(sent), key=len)
         if run not in own:
             run.history = checkpoints.history_of(content)
-            shapes = weights.variable_shapes(run.recipe.net, run.model({}).net_input_shape)
+            shapes = run.recipe.net.variable_shapes(run.model({}).net_input_shape)
             models[run] = run.final_model(weights.fill(shapes, content))
     return models
 

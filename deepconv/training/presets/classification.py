@@ -10,7 +10,7 @@ import numpy as np
 from deepconv import image, nets, tasks
 from deepconv.data import Dataset, Seen
 from deepconv.model import Predictor
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from deepconv.nets import modern
 from deepconv.training import transfer
 from deepconv.training.optim.optimizers import Adam, Muon
@@ -58,7 +58,7 @@ def default_recipe(train: Dataset, *, start: Predictor | None = None, **settings
         steps = given.epochs * math.ceil(len(train) / given.batch_size)
         chosen["optimizer"] = _muon(steps, gentle=start is not None)
         chosen["init"] = nets.Init("identity", 0.58)
-    elif isinstance(net, nets.Network) and _hidden_layers(net) == 0:
+    elif _hidden_layers(net) == 0:
         # Muon would have nothing to train. Each of Adam's steps moves every weight by the rate.
         weights = max(1, net.parameter_count(seen) / len(train.classes))
         chosen["optimizer"] = Adam(float(f"{0.3 / math.sqrt(weights):.2g}"))
@@ -125,15 +125,13 @@ def _distortions(shape: nets.Shape, epochs: int) -> image.Distort:
 
 def _is_modern(net: nets.Net) -> bool:
     """Whether every hidden kernel is normalised away, and the head is `modern.network`'s."""
-    if not isinstance(net, nets.Network):
-        return False
-    layers = list(nets.sequence.every_layer(net.layers))
+    layers = list(net.every_layer())
     norms = sum(isinstance(layer, nets.BatchNorm) for layer in layers)
     return 0 < _hidden_layers(net) <= norms and isinstance(layers[-2], nets.Scale)
 
 
-def _hidden_layers(net: nets.Network) -> int:
-    return sum(layer.wants_activation for layer in nets.sequence.every_layer(net.layers)) - 1
+def _hidden_layers(net: nets.Net) -> int:
+    return sum(layer.wants_activation for layer in net.every_layer()) - 1
 
 
 def _muon(steps: int, *, gentle: bool) -> Muon:

@@ -21,7 +21,7 @@ def pixel_recipe(task: tasks.PixelTask, data: Dataset) -> Recipe:
             nothing, as under a microscope: tiles are then flipped and turned in training too.
         data: The training images.
     """
-    layers = DETECTOR if isinstance(task, tasks.Detect) else SEGMENTER
+    layers = {"detect": DETECTOR}.get(task.kind, SEGMENTER)
     pixels = max(1, int((data.labels >= 0).sum()))
     return Recipe(
         nets.parse(f"{data.image_shape[2]}x{layers}-{len(data.classes)}N"),

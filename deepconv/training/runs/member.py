@@ -13,7 +13,7 @@ import numpy as np
 
 from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.model import Model, weights
+from deepconv.model import Model
 from deepconv.training import transfer
 from deepconv.training.optim import own_optimizer
 from deepconv.training.optim.optimizers import Optimizer
@@ -75,7 +75,7 @@ def _code_hash(recipe: Recipe, data: Dataset) -> str:
 
     shape = recipe.net_input_shape(data)
     images = jax.ShapeDtypeStruct((2, *shape), np.float32)
-    variables = weights.variable_shapes(recipe.net, shape)
+    variables = recipe.net.variable_shapes(shape)
     with _constants_embedded():
         with ops.plain_definitions():  # the same hash on every machine
             traced = jax.jit(compute).trace(jax.random.key(0), images, variables)

@@ -11,15 +11,13 @@ import numpy as np
 
 from deepconv import compilation, image, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.data.annotations import palettes
 from deepconv.model import Model, load, weights
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
 from deepconv.training.recipe import Recipe
 from deepconv.training.runs import checkpoints, folders
 from deepconv.training.runs.member import Member
 
-_SAVED_WITH_MODELS = (tasks.Segment, tasks.Detect, tasks.Reconstruct)
 _TILES: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 CACHE_BYTES = 1_200_000_000
@@ -42,13 +40,10 @@ class Run:
         self.claimed: Path | None = None
         self._checkpoint = b""
         seen = self.recipe.net_input_shape(data)
-        self.recipe.task.check(nets.output_shape(self.recipe.net, seen), data)
+        self.recipe.task.check(self.recipe.net.output_shape(seen), data)
         if member.workdir:
             folders.check(member.workdir, self.identity)
         self.task, self.data = _task_and_examples(self.recipe, data)
-        self._names_in_start = list(self.data.classes)
-        if member.start and isinstance(member.start.task, tasks.Segment):
-            self._names_in_start = palettes.known_names(data, member.start)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -84,7 +79,7 @@ class Run:
         folder, net = self.member.workdir, self.recipe.net
         if folder is None or not folders.is_finished(folder):
             return None
-        model = load(folder, net=None if isinstance(net, nets.Network) else net).members[0]
+        model = load(folder, net=net).members[0]
         return dataclasses.replace(model, reading=self._given.reading or model.reading)
 
     def claim(self) -> None:
@@ -107,7 +102,7 @@ class Run:
     def begin(self) -> step.State:
         """The state of the checkpoint that the run resumes from, or else the initial one."""
         recipe, data = self.recipe, self.data
-        wanted = recipe.net.fit_examples if isinstance(recipe.net, nets.Network) else 1
+        wanted = recipe.net.fit_examples
         sample = data.images[np.sort(self._rng(0).permutation(len(data))[:wanted])]
         from_raw = dataclasses.replace(self.program, preprocess=recipe.preprocess, peak=data.peak)
         steps = recipe.epochs * self.steps_per_epoch
@@ -119,7 +114,8 @@ class Run:
             state = step.start(*arguments)
         if (start := self.member.start) is None:
             return state
-        variables = transfer.carry_over(start, state.variables, self._names_in_start)
+        names = start.trained_for.names_in(start, self._given)
+        variables = transfer.carry_over(start, state.variables, names)
         return state._replace(variables=variables)
 
     def order(self, epoch: int) -> np.ndarray:
@@ -155,7 +151,7 @@ class Run:
             peak=self.data.peak,
             pixel_type=self.data.images.dtype.name,
             history=tuple(self.history),
-            task=task if isinstance(task := self.recipe.task, _SAVED_WITH_MODELS) else None,
+            task=self.recipe.task.for_model(),
             reading=self._given.reading,
         )
 
@@ -180,7 +176,7 @@ class Run:
 
 def _task_and_examples(recipe: Recipe, data: Dataset) -> tuple[tasks.Task, Dataset]:
     """The task and examples of the loop. The members of a committee share one copy of tiles."""
-    if not isinstance(recipe.task, tasks.PixelTask):
+    if not recipe.task.scans:
         return recipe.task.prepare(recipe.net, data)
     known = _TILES.setdefault(data, {})
     if (key := (recipe.task, recipe.net)) not in known:

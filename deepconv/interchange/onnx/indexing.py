@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deepconv.model.export.equations import (
+from deepconv.interchange.onnx.equations import (
     Equation,
     Rule,
     in_jax_order,
@@ -13,7 +13,7 @@ from deepconv.model.export.equations import (
     result_type,
     unsupported,
 )
-from deepconv.model.export.graph import Graph, Tensor, Value
+from deepconv.interchange.onnx.graph import Graph, Tensor, Value
 
 
 def _reshape(graph: Graph, equation: Equation, x: Value) -> Tensor:

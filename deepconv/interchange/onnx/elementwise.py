@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx import helper
 
-from deepconv.model.export.equations import (
+from deepconv.interchange.onnx.equations import (
     Equation,
     all_constant,
     compute,
@@ -13,7 +13,7 @@ from deepconv.model.export.equations import (
     scalar,
     unsupported,
 )
-from deepconv.model.export.graph import Graph, Tensor, Value
+from deepconv.interchange.onnx.graph import Graph, Tensor, Value
 
 _SAME_NAME = "abs add and ceil div erf exp floor log max min mul neg not or pow sign sqrt sub tanh"
 _OPERATORS = {name: name.capitalize() for name in _SAME_NAME.split()} | {

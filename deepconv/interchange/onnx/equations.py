@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from deepconv.model.export.graph import Tensor, Value
+from deepconv.interchange.onnx.graph import Tensor, Value
 
 Equation = Any
 Rule = Callable[..., Value | list[Value]]

@@ -13,8 +13,7 @@ import pytest
 
 import deepconv as dc
 from deepconv import image, nets
-from deepconv.model import weights
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 
 SHAPE = (17, 14, 3)
 NETS = [
@@ -45,7 +44,7 @@ def random_model(net, seed=0, preprocess=(), views=image.Views(), **fields):  # 
         spread = np.prod(leaf.shape[:-1]) ** -0.5 if leaf.ndim > 1 else 0.1
         return rng.normal(0, spread, leaf.shape).astype(np.float32)
 
-    shapes = weights.variable_shapes(net, net_input_shape(SHAPE, preprocess, views))
+    shapes = nets.as_net(net).variable_shapes(net_input_shape(SHAPE, preprocess, views))
     variables = jax.tree.map_with_path(draw, shapes)
     classes = ("=1+1", "猫", *"cdefghij")
     return dc.Model(net, variables, SHAPE, classes, preprocess, views, **fields)
@@ -72,7 +71,9 @@ def check_export(model, path):
 
 def test_every_kind_of_layer_and_step_is_tested():
     tested = {type(x) for net in NETS for x in nets.sequence.every_layer(nets.parse(net).layers)}
-    ours = {kind for kind in nets.Layer.spelled if kind.__module__.startswith("deepconv.")}
+    ours = {
+        kind for kind in nets.layer.spelled().values() if kind.__module__.startswith("deepconv.")
+    }
     assert tested == {kind for kind in ours if not kind.samples_at_test}
     steps = {kind for kind in image.Step.__subclasses__() if kind.__name__ in image.__all__}
     assert {*map(type, STEPS + REFUSED_STEPS)} == steps

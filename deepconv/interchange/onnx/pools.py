@@ -13,12 +13,12 @@ from jax import lax
 from deepconv import nets
 
 if TYPE_CHECKING:
-    from deepconv.nets.module import Scope
+    from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Plain(nets.Pool):
-    """What `original` computes at test time, on NHWC maps."""
+class _WindowReduction(nets.Pool):
+    """What `original` computes at test time, on NHWC arrays."""
 
     original: nets.Pool
 
@@ -32,8 +32,8 @@ class _Plain(nets.Pool):
         return self._reduce(x * x) / jnp.where(total > 0, total, 1)
 
     def _reduce(self, x: jax.Array, start: float = 0.0, join: Any = lax.add) -> jax.Array:
-        sides = zip(x.shape[1:3], self.output_shape(x.shape[1:])[:2], strict=True)
-        ends = [(0, max(0, (new - 1) * self.step + self.window - old)) for old, new in sides]
+        sizes = zip(x.shape[1:3], self.output_shape(x.shape[1:])[:2], strict=True)
+        ends = [(0, max(0, (new - 1) * self.step + self.window - old)) for old, new in sizes]
         window, step = (1, self.window, self.window, 1), (1, self.step, self.step, 1)
         return lax.reduce_window(x, start, join, window, step, [(0, 0), *ends, (0, 0)])
 
@@ -44,18 +44,18 @@ class _Plain(nets.Pool):
         return str(self.original)
 
 
-class _PlainSubsample(nets.Subsample):
+class _ReducingSubsample(nets.Subsample):
     @property
     def pool(self) -> nets.Layer:
-        return made_plain(super().pool)
+        return _reducing(super().pool, ())
 
 
-def made_plain(part: Any) -> Any:
-    """A network or a layer with the same variables and results, and plain pools."""
-    if type(part) in (nets.MaxPool, nets.AveragePool, nets.WeightedPool, nets.StochasticPool):
-        return _Plain(part.window, part.stride, original=part)
-    if type(part) is nets.Subsample:
-        return _PlainSubsample(part.window)
-    if isinstance(part, nets.Network) or type(part) is nets.Residual:
-        return dataclasses.replace(part, layers=tuple(map(made_plain, part.layers)))
-    return part
+def with_window_reductions(net: nets.Net) -> nets.Net:
+    """A net with the same variables and results, whose pools are window reductions."""
+    return net.map_layers(_reducing)
+
+
+def _reducing(layer: nets.Layer, _: nets.Shape) -> nets.Layer:
+    if isinstance(layer, nets.Pool):
+        return _WindowReduction(layer.window, layer.stride, original=layer)
+    return _ReducingSubsample(layer.window) if isinstance(layer, nets.Subsample) else layer

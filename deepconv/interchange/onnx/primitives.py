@@ -7,8 +7,8 @@ import numpy as np
 from jax.extend import core
 from onnx import helper
 
-from deepconv.model.export import contractions, elementwise, indexing
-from deepconv.model.export.equations import (
+from deepconv.interchange.onnx import contractions, elementwise, indexing
+from deepconv.interchange.onnx.equations import (
     Equation,
     Rule,
     all_constant,
@@ -17,7 +17,7 @@ from deepconv.model.export.equations import (
     result_type,
     unsupported,
 )
-from deepconv.model.export.graph import Graph, Tensor, Value
+from deepconv.interchange.onnx.graph import Graph, Tensor, Value
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 _IDENTITIES = ("copy", "stop_gradient", "optimization_barrier", "name", "device_put")

@@ -3,7 +3,7 @@
 import math
 import string
 
-from deepconv.model.export.equations import (
+from deepconv.interchange.onnx.equations import (
     Equation,
     Rule,
     in_jax_order,
@@ -12,7 +12,7 @@ from deepconv.model.export.equations import (
     scalar,
     unsupported,
 )
-from deepconv.model.export.graph import Graph, Tensor, Value
+from deepconv.interchange.onnx.graph import Graph, Tensor, Value
 
 
 def _convolution(graph: Graph, equation: Equation, x: Value, kernel: Value) -> Tensor:

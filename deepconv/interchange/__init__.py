@@ -1,0 +1,1 @@
+"""The formats of other libraries. Everything here works on functions, nets and arrays."""

@@ -1,0 +1,100 @@
+"""What a model or a committee computes, as an ONNX file."""
+
+import dataclasses
+import functools
+import json
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from deepconv import image, nets
+from deepconv.data.io import resize
+from deepconv.data.io.depth import Depth
+from deepconv.interchange import onnx
+from deepconv.model import scanning
+from deepconv.model.inference import Inference
+
+MAX_WEIGHT_BYTES = 2_000_000_000
+"""An ONNX file is one protocol buffer, which cannot reach 2 GiB."""
+_TILE = 256
+
+Member = tuple[Inference, nets.Variables]
+
+
+def to_onnx(
+    members: Sequence[Member],
+    classes: Sequence[str],
+    reading: Mapping[str, Any],
+    extras: dict[str, str],
+) -> bytes:
+    """See `Predictor.export`. The metadata is all that is needed to repeat `deepconv predict`."""
+    _check(members)
+    first = members[0][0]
+    *size, channels = shape = first.input_shape
+    depth = Depth(channels, first.peak, reading.get("value_range"))
+    metadata = {"classes": json.dumps(classes), "pixels": depth.method, **extras}
+    one, tiling = _predictions, None
+    if first.task.scans:
+        multiple = math.lcm(*(scanning.scanner_of(model).multiple for model, _ in members))
+        area = math.ceil(_TILE / multiple) * multiple
+        tiling = onnx.Tiling(area, size[0] // 2, channels, len(classes))
+        one, shape = functools.partial(_scan, tiling), tiling.shape
+    else:
+        metadata["resize"] = resize.method(*size)
+
+    def mean(images: jax.Array) -> jax.Array:
+        return _mean([one(*member, images) for member in members])
+
+    return onnx.translate(mean, shape, first.pixel_type, metadata, tiling).SerializeToString()
+
+
+def _predictions(model: Inference, variables: nets.Variables, images: jax.Array) -> jax.Array:
+    model = dataclasses.replace(model, net=onnx.with_window_reductions(model.net))
+    return model(variables, images, None, np.float32)
+
+
+def _scan(
+    tiling: onnx.Tiling, model: Inference, variables: nets.Variables, tiles: jax.Array
+) -> jax.Array:
+    """What `scan` computes for a batch of raw tiles."""
+    scanner = dataclasses.replace(model, net=scanning.scanner_of(model).net, views=image.Views())
+    results = []
+    for view in scanning.symmetries(model, None):
+        rows, columns = (
+            slice(tiling.margin - before, tiling.margin + tiling.size + after)
+            for before, after in scanning.margins(model, view)
+        )
+        seen = view.apply(tiles[:, rows, columns])
+        results.append(view.undo(_predictions(scanner, variables, seen)))
+    return _mean(results)
+
+
+def _mean(arrays: list[jax.Array]) -> jax.Array:
+    return functools.reduce(operator.add, arrays) / len(arrays) if arrays[1:] else arrays[0]
+
+
+def _check(members: Sequence[Member]) -> None:
+    for model, _ in members:
+        for step in model.preprocess:
+            if not step.exports:
+                raise ValueError(
+                    f"the preprocessing step {type(step).__name__} cannot be exported to ONNX."
+                    " Train without it; Conorm and GlobalContrastNorm can be exported"
+                )
+        for layer in model.net.every_layer():
+            if layer.samples_at_test:
+                raise ValueError(
+                    f"{layer} ({type(layer).__name__}) samples at test time, which cannot be"
+                    " exported to ONNX. Export the net with deterministic inference, such as"
+                    " weighted pooling"
+                )
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves([variables for _, variables in members]))
+    if size > MAX_WEIGHT_BYTES:
+        raise ValueError(
+            f"the weights take {size:,} bytes, and an ONNX file holds {MAX_WEIGHT_BYTES:,}."
+            " Export a smaller net, or each of `committee.members` by itself"
+        )

@@ -1,0 +1,117 @@
+"""What training and prediction ask of a net, whether it is notation or a user's Flax module."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from deepconv.nets.initializers import Init
+from deepconv.nets.layer import Layer, Shape, spell_shape
+from deepconv.table import Table
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+
+Variables = dict[str, Any]
+"""The collection "params", and any others that the net keeps."""
+
+Linen = tuple["nn.Module", Callable[[Any, jax.Array], jax.Array]]
+"""A module, and the function of it and a batch that gives the logits."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How one pass runs. `nets.forward` describes the fields."""
+
+    train: bool
+    initializer: Init = dataclasses.field(default_factory=Init)
+    weights: jax.Array | None = None
+    dtype: Any = jnp.float32
+    axis_name: str | None = None
+
+
+class Net:
+    """Base class of `Network`, and of the wrapper that a user's Flax module gets."""
+
+    input_shape: Shape | None = None
+
+    def as_linen(self, mode: Mode) -> Linen:
+        """What Flax initialises and applies."""
+        raise NotImplementedError
+
+    def output_shape(self, shape: Shape) -> Shape:
+        """The shape of the logits, for one image of `shape`."""
+        raise NotImplementedError
+
+    def parameter_count(self, shape: Shape) -> int:
+        """The number of trainable parameters."""
+        raise NotImplementedError
+
+    def table(self, shape: Shape) -> Table:
+        """What is known of its layers' shapes and parameters."""
+        total = ("total", spell_shape(self.output_shape(shape)), f"{self.parameter_count(shape):,}")
+        return Table(("Layer", "Output", "Parameters"), [("input", spell_shape(shape), ""), total])
+
+    def stored(self) -> dict[str, str]:
+        """The entry of `model.json` that names it."""
+        raise NotImplementedError
+
+    @property
+    def steps(self) -> tuple[Layer, ...]:
+        """The layers, with every activation spelled out. A Flax module shows none."""
+        return ()
+
+    def every_layer(self) -> Iterator[Layer]:
+        """The layers as written, and all that they hold."""
+        return iter(())
+
+    def code(self) -> list[Any]:
+        """The objects whose methods compute it."""
+        return list(self.every_layer())
+
+    def map_layers(self, change: Callable[[Layer, Shape], Layer], shape: Shape = ()) -> Self:
+        """The net with each built-in layer replaced by `change(layer, its input's shape)`."""
+        return self
+
+    def require_layers(self, purpose: str) -> Any:
+        """The net itself as a `Network`, or a TypeError that ends with `purpose`."""
+        raise TypeError(f"only a net from deepconv.nets.parse, not a Flax module, can {purpose}")
+
+    @property
+    def samples_at_test(self) -> bool:
+        """Whether prediction draws random numbers, and so needs a key."""
+        return any(layer.samples_at_test for layer in self.every_layer())
+
+    @property
+    def fit_examples(self) -> int:
+        """How many training examples initialisation needs."""
+        return max((layer.fit_examples for layer in self.every_layer()), default=1)
+
+    def initialize(self, key: jax.Array, sample: jax.Array, initializer: Init) -> Variables:
+        """See `nets.initialize`."""
+        module, call = self.as_linen(Mode(False, initializer))
+        keys = dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
+        return {"params": {}, **module.init(keys, sample, method=call)}
+
+    def forward(
+        self, variables: Variables, images: jax.Array, key: jax.Array | None, mode: Mode
+    ) -> tuple[jax.Array, Variables]:
+        """See `nets.forward`."""
+        module, call = self.as_linen(mode)
+        logits, changed = module.apply(
+            variables,
+            images,
+            method=call,
+            rngs={} if key is None else {"dropout": key},
+            mutable=[name for name in variables if mode.train and name != "params"],
+        )
+        return logits, dict(changed)
+
+    def variable_shapes(self, shape: Shape) -> Variables:
+        """The shapes and types of the variables, for images of `shape`."""
+        return jax.eval_shape(
+            lambda images: self.initialize(jax.random.key(0), images, Init()),
+            jax.ShapeDtypeStruct((1, *shape), jnp.float32),
+        )

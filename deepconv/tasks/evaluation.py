@@ -1,0 +1,103 @@
+"""How well a classifier did: each example's label and best guesses."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from deepconv.table import Table
+from deepconv.tasks.result import Result
+
+GUESSES_KEPT = 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Result):
+    """Every example's label and best guesses. All errors are in percent.
+
+    Attributes:
+        classes: The names that labels and guesses index.
+        labels: (count,).
+        guesses: (count, up to 10): the likeliest classes, best first.
+        confidences: Their probabilities.
+        member_errors: Each member's own error.
+        errors_by_size: The error of the first member, of the first two together, and so on.
+        member_wrong: (members, count): whether each member's own first guess is wrong.
+        measures: For a task of your own, each example's `metrics`, and its "mistakes".
+    """
+
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    guesses: np.ndarray
+    confidences: np.ndarray
+    member_errors: tuple[float, ...]
+    errors_by_size: tuple[float, ...]
+    member_wrong: np.ndarray | None = None
+    measures: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The number of examples."""
+        return len(self.labels)
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """Whether each first guess is wrong."""
+        return self.guesses[:, 0] != self.labels
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.measures.get("mistakes", self.wrong), np.ones(self.count, np.int64)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return {name: float(x.mean()) for name, x in self.measures.items() if name != "mistakes"}
+
+    def top_error(self, guesses: int) -> float:
+        """The share of examples whose label is not among the first `guesses`, at most 10."""
+        if not 1 <= guesses <= GUESSES_KEPT:
+            raise ValueError(f"guesses must lie from 1 to {GUESSES_KEPT}, got {guesses}")
+        missed = (self.guesses[:, :guesses] != self.labels[:, None]).all(1)
+        return 100 * int(missed.sum()) / self.count
+
+    def mistakes(self) -> np.ndarray:
+        """The indices of the wrong examples, most confident first."""
+        indices = np.flatnonzero(self.wrong)
+        return indices[np.argsort(-self.confidences[indices, 0], kind="stable")]
+
+    def confusion(self) -> np.ndarray:
+        """Counts, with a row for each label and a column for each guess."""
+        counts = np.zeros((len(self.classes),) * 2, np.int32)
+        np.add.at(counts, (self.labels, self.guesses[:, 0]), 1)
+        return counts
+
+    def rejection(self) -> tuple[np.ndarray, np.ndarray]:
+        """The share of examples rejected, least confident first, and the error of the rest."""
+        kept = np.arange(self.count, 0, -1)
+        wrong = self.wrong[np.argsort(-self.confidences[:, 0], kind="stable")]
+        return 100 * (1 - kept / self.count), 100 * wrong.cumsum()[::-1] / kept
+
+    def error_after_rejecting(self, percent: float) -> float:
+        """The error once the least confident `percent` of the examples are set aside."""
+        if not 0 <= percent < 100:
+            raise ValueError(f"percent must be at least 0 and under 100, got {percent}")
+        return float(self.rejection()[1][int(self.count * percent / 100)])
+
+    def summary(self) -> str:
+        if self.measures:
+            return super().summary()
+        return f"{self.error:.2f}% ({self.wrong.sum():,} of {self.count:,} images)"
+
+    def table(self) -> Table:
+        rows = [
+            ("Error", self.summary()),
+            ("Error with a second guess", f"{self.top_error(2):.2f}%"),
+            ("Error after rejecting 1%", f"{self.error_after_rejecting(1):.2f}%"),
+        ]
+        if len(self.member_errors) > 1:
+            rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in self.member_errors)))
+        return Table(("Measure", "Value"), rows)
+
+    def __repr__(self) -> str:
+        return f"Evaluation({self.error:.2f}% error: {self.wrong.sum():,} of {self.count:,})"

@@ -10,6 +10,17 @@ from typing import Any
 _MOST_DIFFERENCES = 4
 
 
+def kinds(base: type) -> dict[str, type]:
+    """Every subclass of `base` that this program has defined, a user's too, by its name.
+
+    Of two with one name, as when a notebook's cell is run again, it has the later.
+    """
+    found: dict[str, type] = {}
+    for kind in base.__subclasses__():
+        found |= {kind.__name__: kind} | kinds(kind)
+    return found
+
+
 def describe(value: Any) -> Any:
     """`value` as JSON data. A dataclass becomes an object that names its class under "type"."""
     if isinstance(value, tuple | list):

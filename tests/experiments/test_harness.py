@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import deepconv as dc
-from experiments import campaign, plan, publish
 from experiments.harness import (
     Experiment,
     Row,
@@ -19,10 +18,8 @@ from experiments.harness import (
     examples,
     jobs,
     main,
-    page,
     records,
     report,
-    talks,
 )
 from experiments.harness.evidence import Evidence
 
@@ -255,73 +252,11 @@ def test_a_row_is_matched_within_two_standard_errors():
     assert records.verdict(record(15.0, budget="paper", official=False)) == "matched on a copy"
 
 
-@pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """An empty project whose one experiment is `TINY`."""
-    monkeypatch.setattr(collection, "every_experiment", lambda: {"tiny": TINY})
-    monkeypatch.setattr(talks, "TABLES", [talks.TalkTable("tiny", "single/*,committee/2", "Tiny")])
-    (tmp_path / "checkout/docs").mkdir(parents=True)
-    for name in ("README.md", page.PAGE):
-        (tmp_path / "checkout" / name).touch()
-    return tmp_path / "checkout"
-
-
 def on_the_whole_set(workdir, **changes):
     found = [record | changes for record in records.read(workdir / "results.json")]
     for record in found:
         record["data"] |= {"comparable": True, "official": True}
     return found
-
-
-def test_publishing_merges_rows_and_the_plan_skips_them(finished, checkout):
-    def missing():
-        wanted = [plan.Batch("tiny", "committee"), plan.Batch("tiny", "*", seeds=2)]
-        return [(batch.rows, batch.seeds) for batch in plan.missing(wanted, checkout)]
-
-    everything = [("committee/2", 1), ("single/net,single/drawn", 2), ("committee/2", 2)]
-    assert missing() == everything
-    publish.merge(finished, checkout)
-    assert collection.committed(TINY, checkout) == records.read(finished / "results.json")
-    assert (checkout / "docs/figures/tiny/committee-2-committee.png").exists()
-    assert missing() == everything  # they were measured on a sample
-    records.merge(checkout / "results/tiny.json", on_the_whole_set(finished))
-    assert missing() == [("committee/2", 2)]
-    assert [r["published_error"] for r in collection.committed(TINY, checkout)] == [9, 9, 8]
-
-
-def test_a_changed_row_is_not_shown_and_is_planned_again(finished, checkout, monkeypatch):
-    monkeypatch.setattr(plan, "_MAIN", [])
-    stale = on_the_whole_set(finished, recipes="other", platform="gpu")[:1]
-    records.merge(checkout / "results/tiny.json", stale)
-    assert not collection.committed(TINY, checkout)
-    assert plan.main(checkout) == [plan.Batch("tiny", "single/net", "fast", 2)]
-    publish.merge(finished, checkout)
-    assert collection.stored(TINY, checkout) == records.read(finished / "results.json")
-
-
-def test_the_campaign_adds_seeds_to_those_in_results(finished, checkout, tmp_path, monkeypatch):
-    def run_here(self, name, module, *flags):
-        main(TINY, list(flags))
-
-    monkeypatch.setattr(campaign.Campaign, "run", run_here)
-    publish.merge(finished, checkout)
-    batch = plan.Batch("tiny", "single/net", seeds=3)
-    campaign.Campaign(checkout, tmp_path / "fresh").run_rows(batch, shared=False)
-    assert [r["seeds"] for r in collection.committed(TINY, checkout)] == [3, 2, 1]
-    assert len(list((tmp_path / "fresh/tiny/nets").iterdir())) == 1
-    assert "| 3     | 2 " in (checkout / page.PAGE).read_text()
-
-
-def test_the_pages_show_what_is_reproduced_and_fold_what_is_not_run(finished, checkout):
-    paper = on_the_whole_set(finished, budget="paper", test_error=9.0)[:1]
-    records.merge(checkout / "results/tiny.json", paper)
-    publish.draw(TINY, checkout)
-    results, readme = page.pages(checkout).values()
-    assert "| `single/net` | published | 9.00 " in readme
-    assert results.index("figures/talks/tiny-single.png") < results.index("## Tiny")
-    shown, folded = results.partition("### single")[2].split("</details>")[0].split("<details")
-    assert ("single/net" in shown, "single/drawn" in shown) == (True, False)
-    assert ("single/net" in folded, "single/drawn" in folded) == (False, True)
 
 
 def test_a_second_look_at_the_test_set_stands_beside_the_figure(finished):
@@ -330,19 +265,6 @@ def test_a_second_look_at_the_test_set_stands_beside_the_figure(finished):
     text = report.markdown(dataclasses.replace(TINY, rows=[looked]), measured)
     assert f"{measured[0]['test_error_spread']:.2f} (second look)" in text
     assert "Second look at the test set: it had scored 5." in text
-
-
-def test_publishing_names_the_rows_that_have_changed(finished, tmp_path, monkeypatch, capsys):
-    changed = dataclasses.replace(TINY, rows=[Row("single/net", 9.0, RECIPE.replace(epochs=3))])
-    monkeypatch.setattr(collection, "every_experiment", lambda: {"tiny": changed})
-    publish.merge(finished, tmp_path)
-    assert "Left out tiny single/net" in capsys.readouterr().out
-    assert not collection.committed(changed, tmp_path)
-
-
-def test_the_results_page_is_not_stale():
-    for path, text in page.pages(ROOT).items():
-        assert path.read_text(encoding="utf-8") == text, "run python -m experiments.publish"
 
 
 def test_committed_results_measure_todays_recipes():

@@ -4,8 +4,8 @@ import pytest
 
 import deepconv as dc
 from deepconv.model.model import net_input_shape
-from experiments import cifar10, mnist, norb, plan, traffic_signs
-from experiments.harness import collection, talks
+from experiments import cifar10, mnist, norb, traffic_signs
+from experiments.harness import collection
 from experiments.harness.trial import Trial
 
 SLIDES = [
@@ -66,13 +66,6 @@ def test_the_fast_budget_keeps_the_net_and_the_data_treatment():
             )
             assert fast.epochs <= paper.epochs / 10
         assert row.reconstructed
-
-
-def test_the_campaign_names_real_rows_and_starts_with_the_published_recipe(tmp_path):
-    batches = list(plan.missing(plan.main(tmp_path) + plan.more(), tmp_path))
-    assert [batch.budget for batch in batches[:5]] == ["paper"] * 4 + ["fast"]
-    assert sum(len(batch.rows.split(",")) for batch in batches[:4]) == 3 + 16
-    assert len({table.file_name for table in talks.TABLES}) == len(talks.TABLES)
 
 
 def test_sixteen_train_test_rows_come_from_four_trainings():

@@ -1,6 +1,6 @@
 """Runs the rows that `results/` lacks, most important first, and publishes each as it finishes.
 
-    python -m experiments.campaign
+    python -m publishing.campaign
 
 Run it in a checkout. Stop it at any time: the same command goes on from there.
 """
@@ -18,8 +18,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from deepconv import host
-from experiments import plan, publish
-from experiments.harness import collection, page, records
+from experiments.harness import collection, records
+from publishing import plan, publish, results_page
 
 STAGES = ("tests", "benchmarks", "main", "more")
 BENCHMARK_SHARE = 0.3
@@ -104,7 +104,7 @@ def _batches(stages: Sequence[str], only: Sequence[str]) -> Iterator[plan.Batch]
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m experiments.campaign", description=__doc__)
+    parser = argparse.ArgumentParser("python -m publishing.campaign", description=__doc__)
     parser.add_argument("--minutes", type=float, default=math.inf, help="a time limit")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=["main"])
     parser.add_argument(
@@ -120,8 +120,8 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--shared", action="store_true", help="other jobs use the device too")
     parser.add_argument("--list", action="store_true", help="print the rows still to run, and stop")
     arguments = parser.parse_args()
-    if not page.PAGE.exists():
-        parser.error(f"there is no {page.PAGE} here; run this in a checkout of deepconv")
+    if not results_page.PAGE.exists():
+        parser.error(f"there is no {results_page.PAGE} here; run this in a checkout of deepconv")
     if arguments.jobs < 1:
         parser.error(f"--jobs must be at least 1, got {arguments.jobs}")
     return arguments

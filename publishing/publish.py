@@ -1,6 +1,6 @@
 """Merges finished runs into `results/`, and rewrites the results page from it.
 
-python -m experiments.publish runs/cifar10 runs/mnist
+python -m publishing.publish runs/cifar10 runs/mnist
 """
 
 import argparse
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deepconv import files
-from experiments.harness import Experiment, collection, figures, page, records, talks
+from experiments.harness import Experiment, collection, figures, records, talks
+from publishing import results_page as page
 
 
 def merge(workdir: Path, root: Path, *, trials: bool = False) -> None:
@@ -56,7 +57,7 @@ def publish(workdirs: Sequence[Path], root: Path, *, trials: bool = False) -> No
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m experiments.publish", description=__doc__)
+    parser = argparse.ArgumentParser("python -m publishing.publish", description=__doc__)
     parser.add_argument("workdirs", nargs="*", type=Path, help="folders with a results.json")
     parser.add_argument("--trials", action="store_true", help="take trials too, such as --epochs=3")
     arguments = parser.parse_args()

@@ -13,7 +13,7 @@ from deepconv.model.comparison import Outcomes
 from deepconv.model.evaluation import mistakes_by_example
 
 
-def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) -> dict[str, Any]:
+def pack(seeds: Sequence[dc.Committee], results: Sequence[Any], test: Dataset) -> dict[str, Any]:
     """The `examples` of a record, from each seed's nets and what `evaluate` made of them."""
     packed: dict[str, Any] = {"test_hash": test.fingerprint}
     order = np.arange(len(test))
@@ -27,9 +27,9 @@ def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) ->
             "mistakes": [_as_text(counts[order]) for counts in mistakes],
             "chances": [_as_text(counts[order]) for counts in chances],
         }
-    packed["wrong"] = [_as_bits(score.wrong[order]) for score in scores]
+    packed["wrong"] = [_as_bits(each.wrong[order]) for each in results]
     if len(seeds[0]) > 1:
-        packed["member_wrong"] = [_as_bits(score.member_wrong[:, order]) for score in scores]
+        packed["member_wrong"] = [_as_bits(each.member_wrong[:, order]) for each in results]
     return packed
 
 

@@ -3,14 +3,14 @@
 import collections
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import jax
 
 import deepconv as dc
-from deepconv.data import Dataset
 from experiments.harness import records
 from experiments.harness.evidence import Evidence
+from experiments.harness.jobs import Job
 from experiments.harness.records import Record
 from experiments.harness.rows import Experiment, Row
 from experiments.harness.talks import TalkTable
@@ -27,41 +27,30 @@ SWEEP_AXES = {
 }
 
 
-class Example(NamedTuple):
-    """The first seed of a row."""
-
-    recipe: dc.Recipe
-    committee: dc.Committee
-    evaluation: dc.Evaluation
-    train: Dataset
-    test: Dataset
+def _distortions(job: Job, model: dc.Committee, _: dc.Evaluation) -> "Figure":
+    images = job.train.limit(SAMPLES).images[:]
+    return dc.plots.distortions(jax.random.key(0), job.members[0].recipe.distort, images)
 
 
-def _distortions(example: Example) -> "Figure":
-    images = example.train.limit(SAMPLES).images[:]
-    return dc.plots.distortions(jax.random.key(0), example.recipe.distort, images)
-
-
-def _preprocessed(example: Example) -> "Figure":
+def _preprocessed(job: Job, model: dc.Committee, _: dc.Evaluation) -> "Figure":
     views = {
-        ", ".join(type(step).__name__ for step in member.preprocess)
-        or "Original": member.preprocess
-        for member in example.committee.members
+        ", ".join(type(step).__name__ for step in each.preprocess) or "Original": each.preprocess
+        for each in model.members
     }
-    return dc.plots.preprocessed(views, example.test.limit(SAMPLES).images[:])
+    return dc.plots.preprocessed(views, job.test.limit(SAMPLES).images[:])
 
 
-OF_A_ROW: dict[str, Callable[[Example], "Figure"]] = {
-    "filters": lambda example: dc.plots.filters(example.committee.members[0]),
+OF_A_ROW: dict[str, Callable[[Job, dc.Committee, dc.Evaluation], "Figure"]] = {
+    "filters": lambda job, model, result: dc.plots.filters(model.members[0]),
     "distortions": _distortions,
     "preprocessed": _preprocessed,
-    "mistakes": lambda example: dc.plots.mistakes(example.evaluation, example.test.images),
-    "confusion": lambda example: dc.plots.confusion(example.evaluation),
-    "committee": lambda example: dc.plots.committee(example.evaluation),
-    "overlays": lambda example: dc.plots.overlays(example.committee, example.test),
-    "rejection": lambda example: dc.plots.rejection(example.evaluation),
-    "unpooling": lambda example: dc.plots.unpooling(
-        jax.random.key(0), example.committee, example.test.images[1]
+    "mistakes": lambda job, model, result: dc.plots.mistakes(result, job.test.images),
+    "confusion": lambda job, model, result: dc.plots.confusion(result),
+    "committee": lambda job, model, result: dc.plots.committee(result),
+    "overlays": lambda job, model, result: dc.plots.overlays(model, job.test),
+    "rejection": lambda job, model, result: dc.plots.rejection(result),
+    "unpooling": lambda job, model, result: dc.plots.unpooling(
+        jax.random.key(0), model, job.test.images[1]
     ),
 }
 
@@ -71,10 +60,11 @@ def file_name(row: Row, figure: str, suffix: str = "") -> str:
     return f"{row.name.replace('/', '-')}-{figure}{suffix}.png"
 
 
-def draw_row(row: Row, example: Example, folder: Path, suffix: str) -> None:
-    """Writes the figures that `row` names."""
-    for name in row.figures:
-        _save(OF_A_ROW[name](example), folder / file_name(row, name, suffix))
+def draw_row(job: Job, model: dc.Committee, result: dc.Evaluation) -> None:
+    """Writes the figures that the job's row names, from its first seed."""
+    for name in job.row.figures:
+        path = job.request.workdir / "figures" / file_name(job.row, name, job.request.suffix)
+        _save(OF_A_ROW[name](job, model, result), path)
 
 
 def draw_tables(

@@ -1,8 +1,8 @@
 """The command line of every experiment."""
 
+import dataclasses
 import shlex
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ import deepconv as dc
 from deepconv import files
 from deepconv.training.distributed import cluster
 from experiments.harness import figures, records, report, runner
-from experiments.harness.jobs import Request
+from experiments.harness.jobs import job_for
+from experiments.harness.request import Request
 from experiments.harness.rows import Experiment, Row
-from experiments.harness.trial import Trial
 
 _REPEATED = "sample rows budget seeds epochs limit validate devices per_device"
 """The flags that a record's command repeats as they were given."""
@@ -81,7 +81,6 @@ def main(experiment: Experiment, arguments: list[str] | None = None) -> None:
 
 
 def _run(experiment: Experiment, given: flags.FlagValues) -> None:
-    deadline = None if given.minutes is None else time.time() + 60 * given.minutes
     rows, data = _chosen(experiment, given)
     if without := [row.name for row in rows if not row.recipes(given.budget)]:
         if len(without) == len(rows):
@@ -89,20 +88,14 @@ def _run(experiment: Experiment, given: flags.FlagValues) -> None:
         print(f"Left out, with no published recipe: {', '.join(without)}")
     cluster.join(given.coordinator, given.processes, given.rank, given.devices)
     dc.use_compilation_cache()
-    request = Request(
-        Path(given.workdir).expanduser(),
-        budget=given.budget,
-        seeds=given.seeds,
-        trial=Trial(given.epochs, given.limit, given.validate, tuple(given.set)),
-        devices=given.devices,
-        per_device=given.per_device,
-        data=data,
-        data_dir=given.data_dir,
-        deadline=deadline,
-        shared=given.shared,
-        command=_command(experiment, given),
-    )
-    measured = runner.run(experiment, [row for row in rows if row.name not in without], request)
+    asked = {f.name: given[f.name].value for f in dataclasses.fields(Request) if f.name in given}
+    asked |= {"workdir": Path(given.workdir).expanduser(), "data": data}
+    request = Request(**asked, command=_command(experiment, given))
+    rows = [row for row in rows if row.name not in without]
+    if request.budget == "paper":
+        for note in dict.fromkeys(row.reconstructed for row in rows if row.reconstructed):
+            runner.say(f"Reconstructed: {note}")
+    measured = runner.run([job_for(experiment, row, request) for row in rows], request)
     if measured and jax.process_index() == 0:
         _report(experiment, measured, request)
 
@@ -113,10 +106,10 @@ def _chosen(experiment: Experiment, given: flags.FlagValues) -> tuple[list[Row],
         if given.data:
             raise ValueError("--sample and --data both choose the data; give one of them")
         if given.rows:
-            return experiment.select(given.rows), experiment.sample.data
+            return experiment.select(given.rows), str(experiment.sample.data)
         return [experiment.sample], None
     rows = experiment.select(given.rows or experiment.headline.split(","))
-    if given.data and len(sets := {row.data or experiment.data for row in rows}) > 1:
+    if given.data and len(sets := {str(row.data or experiment.data) for row in rows}) > 1:
         raise ValueError(
             f"--data replaces one data set, but these rows use {', '.join(sorted(sets))};"
             " choose those of one with --rows"

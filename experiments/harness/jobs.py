@@ -1,10 +1,9 @@
-"""Turns a row and the flags into the data to load and the nets to train."""
+"""Turns a row and a request into the data to load and the nets to train."""
 
 import collections
 import dataclasses
 import functools
 import zlib
-from pathlib import Path
 
 import jax
 
@@ -13,115 +12,111 @@ from deepconv import settings
 from deepconv.data import Dataset
 from deepconv.data.sets import catalogue
 from deepconv.training import Member, transfer
-from experiments.harness.pretraining import Pretraining
-from experiments.harness.rows import Experiment, Row
-from experiments.harness.trial import Trial
+from experiments.harness import records
+from experiments.harness.records import Record
+from experiments.harness.request import Request
+from experiments.harness.rows import Data, Experiment, Row
 
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What the flags ask for; see `flags.py`."""
-
-    workdir: Path
-    budget: str = "fast"
-    seeds: int = 1
-    trial: Trial = Trial()  # noqa: RUF009
-    devices: int | None = None
-    per_device: int = 1
-    data: str | None = None
-    data_dir: str | None = None
-    deadline: float | None = None
-    shared: bool = False
-    command: str = ""
-
-    @property
-    def suffix(self) -> str:
-        """Keeps the figures of a trial, of other data or another budget from replacing a row's."""
-        changes = {"trial": str(self.trial), "data": self.data}
-        return "-paper" * (self.budget == "paper") + "".join(
-            f"-{name}-{settings.digest(change)[:6]}" for name, change in changes.items() if change
-        )
+VALIDATION_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A row with its data and its nets: a list of members for each seed.
+    """A row with its data and its nets.
 
-    `comparable` and `official` are those of the set that `train` is drawn from, and are false if
-    that is another set than the row's. `curve` says whether to score every epoch. `seeds` begins
-    with the one numbered `first_seed`.
+    Attributes:
+        whole: The training set, of which `train` is the row's part.
+        comparable: Whether that is the whole of the set that the row's published error is for.
+        seeds: The nets of each seed.
+        pretraining: For each net that starts from another, that other. It trains on `whole`.
+        heading: The fields of a record that say what was run.
     """
 
+    experiment: Experiment
     row: Row
+    request: Request
+    whole: Dataset
     train: Dataset
     test: Dataset
     comparable: bool
-    official: bool
-    curve: bool
     seeds: list[list[Member]]
-    pretraining: Pretraining | None = None
-    first_seed: int = 0
-
-    def after(self, done: int) -> "Job":
-        """The job without its first `done` seeds."""
-        return dataclasses.replace(self, seeds=self.seeds[done:], first_seed=done)
+    pretraining: dict[Member, Member]
+    heading: Record
 
     @property
     def members(self) -> list[Member]:
         return [member for seed in self.seeds for member in seed]
 
     @property
-    def published_error(self) -> float | None:
-        """The row's, unless the data makes a comparison meaningless."""
-        return self.row.published_error if self.comparable else None
+    def official(self) -> bool:
+        return self.comparable and self.whole.official
 
     @property
-    def identity(self) -> str:
-        """Equal for two jobs only if, seed for seed, they measure the same thing."""
-        nets = [member.identity(self.train) for member in self.seeds[0]]
-        nets += [self.pretraining.identity(self.seeds[0][0].key)] if self.pretraining else []
-        return settings.digest([nets, self.test.fingerprint, self.row.test_pooling])
+    def curve(self) -> bool:
+        """Whether to score every epoch. Rows share nets, so any row with these nets decides."""
+        nets = self.row.fast, self.row.train_size
+        rows = self.row, *self.experiment.rows
+        return any(row.curve for row in rows if (row.fast, row.train_size) == nets)
 
 
 def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     """Loads the row's data, and gives each of its nets a key and a folder."""
-    own, nets = row.data or experiment.data, request.workdir / "nets"
+    own = row.data or experiment.data
     source = request.data or own
-    whole, test, comparable = _load(source, experiment.label, request.data_dir, request.trial)
-    comparable &= catalogue.find(source) == catalogue.find(own)
+    whole, test, comparable = _load(
+        source, experiment.label, request.data_dir, request.validate, request.limit
+    )
+    comparable &= source == own or catalogue.find(str(source)) == catalogue.find(str(own))
     train = whole.limit(row.train_size or len(whole))
-    pretraining = None
-    if row.pretrain:
-        pretraining = Pretraining(request.trial.recipe(row.pretrain), whole, nets)
-    recipes = [request.trial.recipe(recipe) for recipe in row.recipes(request.budget)]
+    recipes = [request.recipe(recipe) for recipe in row.recipes(request.budget)]
     if not comparable:  # a part of a set may lack some of its classes
         recipes = [r.replace(net=transfer.with_outputs(r.net, len(train.classes))) for r in recipes]
     # Copies of a recipe are numbered across seeds, so that the five seeds of a single-net row are
     # the five copies in a committee, and each is trained once.
     drawn: collections.Counter[dc.Recipe] = collections.Counter()
+    pretraining: dict[Member, Member] = {}
 
     def member(recipe: dc.Recipe) -> Member:
         view = zlib.crc32(settings.digest(settings.describe(recipe.preprocess)).encode())
         key = jax.random.fold_in(jax.random.key(drawn[recipe]), view)
         drawn[recipe] += 1
-        identity = Member(key, recipe).identity(train)
-        identity |= {"start": pretraining.identity(key)} if pretraining else {}
-        return Member(key, recipe, nets / settings.digest(identity))
+        if not row.pretrain:
+            return filed(Member(key, recipe), train)
+        first = filed(Member(key, request.recipe(row.pretrain)), whole)
+        second = filed(Member(key, recipe), train, start=first.identity(whole))
+        pretraining[second] = first
+        return second
+
+    def filed(net: Member, data: Dataset, **more: object) -> Member:
+        name = settings.digest(net.identity(data) | more)
+        return dataclasses.replace(net, workdir=request.workdir / "nets" / name)
 
     seeds = [[member(recipe) for recipe in recipes] for _ in range(request.seeds)]
-    # Rows share nets, so a net's curve is taken whichever of its rows trains it.
-    sharing = (r for r in experiment.rows if (r.fast, r.train_size) == (row.fast, row.train_size))
-    curve = any(each.curve for each in (row, *sharing))
-    official = comparable and whole.official
-    return Job(row, train, test, comparable, official, curve, seeds, pretraining)
+    nets = [net.identity(train) for net in seeds[0]]
+    nets += [pretraining[seeds[0][0]].identity(whole)] if pretraining else []
+    heading = {
+        "experiment": experiment.name,
+        "row": row.name,
+        "budget": request.budget,
+        "trial": request.trial,
+        "published_error": row.published_error if comparable else None,
+        "identity": settings.digest([nets, test.fingerprint, row.test_pooling]),
+        "recipes": records.recipes_hash(row, request.budget),
+    }
+    return Job(
+        experiment, row, request, whole, train, test, comparable, seeds, pretraining, heading
+    )
 
 
 @functools.cache
 def _load(
-    source: str, label: str | None, data_dir: str | None, trial: Trial
+    source: Data, label: str | None, data_dir: str | None, validate: bool, limit: int | None
 ) -> tuple[Dataset, Dataset, bool]:
-    """The trial's part of `source`, and whether the whole is a published set, or is `label`."""
-    train, test = dc.data.load(source, data_dir=data_dir)
-    if test is None:
-        raise ValueError(f"{source} has no test set")
-    return *trial.data(train, test), train.comparable or train.source == label
+    """What to train and to score on, and whether `source` is a published set, or is `label`."""
+    train, *others = source() if callable(source) else dc.data.load(source, data_dir=data_dir)
+    comparable = train.comparable or train.source == label
+    if validate:
+        train, *others = train.split(VALIDATION_SHARE)
+    if not (test := next(filter(None, reversed(others)), None)):
+        raise ValueError(f"{train} has no test set; add one, or use --validate")
+    return train.limit(limit or len(train)), test.limit(limit or len(test)), comparable

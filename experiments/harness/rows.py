@@ -2,11 +2,13 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from deepconv import Recipe
+from deepconv.data import Dataset
 
 Recipes = Recipe | Sequence[Recipe]
+Data = str | Callable[[], Sequence[Dataset | None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +24,12 @@ class Row:
         published_spread: The standard deviation over the publication's runs.
         published_train_error: Where it is given.
         second_look: What had been seen of the test set before the fast recipe was chosen.
-        tuning: Changes to the fast recipe, as `--set` takes them. The row trains with the one that
-            does best on held-out training examples.
+        tuning: Overrides of the fast recipe, as `--set` takes them. The row trains with the one
+            that does best on held-out training examples.
         data: The data set, if it is not the experiment's.
         train_size: Trains on only so many examples.
         pretrain: Trains the weights that each net starts from, on all the training images.
-        test_pooling: The arguments of `Model.with_pooling`: a kind and a number of draws.
+        test_pooling: The arguments of `Model.with_pooling`: a kind and a number of samples.
         top: Also reports the error of this many guesses.
         curve: Whether to score the test set after every epoch, for the convergence figure only.
         sweep: The row's series and position in its table's figure.
@@ -44,7 +46,7 @@ class Row:
     published_train_error: float | None = None
     second_look: str = ""
     tuning: tuple[str, ...] = ()
-    data: str | None = None
+    data: Data | None = None
     train_size: int | None = None
     pretrain: Recipe | None = None
     test_pooling: tuple[str, int] | None = None
@@ -68,9 +70,10 @@ class Experiment:
     """The tables of one data set.
 
     Attributes:
-        name: The module's name in `experiments`.
+        name: Of its module in `experiments`, and of its folder in `runs`.
         title: The data set's name in reports.
-        data: Its name for `deepconv.data.load`.
+        data: A name or a path for `deepconv.data.load`, or a function that returns the training
+            set and the test set, or `Splits`.
         rows: Every row.
         headline: The rows that run by default, as `--rows` would name them.
         others: Published errors that are quoted but not run, by who or what reached them.
@@ -80,9 +83,9 @@ class Experiment:
 
     name: str
     title: str
-    data: str
+    data: Data
     rows: Sequence[Row]
-    headline: str
+    headline: str = "*"
     others: Mapping[str, float] = dataclasses.field(default_factory=dict)
     sample: Row | None = None
     label: str | None = None

@@ -12,7 +12,7 @@ from deepconv.data import Dataset
 from deepconv.training.distributed.devices import choose_devices
 from experiments import provenance
 from experiments.harness import examples, figures, records
-from experiments.harness.jobs import Job, Request
+from experiments.harness.jobs import Job
 from experiments.harness.records import Record
 from experiments.harness.rows import Row
 
@@ -21,43 +21,34 @@ TRAIN_ERROR_WINDOWS = 2**18
 
 
 def score(
-    heading: Record,
-    job: Job,
-    models: Sequence[dc.Model],
-    starts: Sequence[dc.Model],
-    request: Request,
+    job: Job, seeds: Sequence[Sequence[dc.Model]], starts: Sequence[dc.Model], *, draw: bool
 ) -> Record:
-    """The record of `job`, whose members are trained into `models`, perhaps from `starts`.
-
-    `heading` holds the fields that say what was run.
-    """
-    row, key = job.row, jax.random.key(0)
-    size = len(job.seeds[0])
-    seeds = [models[start : start + size] for start in range(0, len(models), size)]
+    """The record of `job`, from the models of some seeds and any that they started from."""
+    row, request, key = job.row, job.request, jax.random.key(0)
+    models = [model for seed in seeds for model in seed]
     tested = [dc.Committee(_as_tested(model, row) for model in seed) for seed in seeds]
-    scores = [dc.evaluate(committee, job.test, key=key) for committee in tested]
+    results = [dc.evaluate(committee, job.test, key=key) for committee in tested]
     windows = math.prod(job.train.labels.shape[1:])  # of each image
     seen = job.train.limit(min(TRAIN_ERROR_EXAMPLES, math.ceil(TRAIN_ERROR_WINDOWS / windows)))
-    errors = [each.error for each in scores]
+    errors = [each.error for each in results]
     epochs = [line for model in models for line in model.history]
     seconds = sum(line["seconds"] for line in epochs)
-    if jax.process_index() == 0 and job.first_seed == 0:
-        example = figures.Example(job.members[0].recipe, tested[0], scores[0], job.train, job.test)
-        figures.draw_row(row, example, request.workdir / "figures", request.suffix)
+    if jax.process_index() == 0 and draw:
+        figures.draw_row(job, tested[0], results[0])
     reconstructs = isinstance(models[0].task, dc.tasks.Reconstruct)  # so it makes no mistakes
-    kept = {} if reconstructs else {"examples": examples.pack(tested, scores, job.test)}
+    kept = {} if reconstructs else {"examples": examples.pack(tested, results, job.test)}
     origin = provenance.describe(choose_devices(request.devices))
     return {
         "format_version": records.FORMAT_VERSION,
-        **heading,
+        **job.heading,
         "test_error": statistics.fmean(errors),
         "test_error_spread": statistics.stdev(errors) if len(errors) > 1 else None,
         "test_errors": errors,
         "train_error": statistics.fmean(_train_error(seed, seen) for seed in seeds),
-        "metrics": _metrics(row, scores, models[0]),
+        "metrics": _metrics(row, results, models[0]),
         **kept,
         "seeds": len(seeds),
-        "nets": size,
+        "nets": len(seeds[0]),
         "epochs": max(len(model.history) for model in models),
         "seconds": seconds / len(seeds),
         "pretraining": _pretraining(starts, len(seeds)),
@@ -87,27 +78,27 @@ def _pretraining(starts: Sequence[dc.Model], seeds: int) -> dict[str, float] | N
 def _as_tested(model: dc.Model, row: Row) -> dc.Model:
     if row.test_pooling is None:
         return model
-    kind, draws = row.test_pooling
-    return model.with_pooling(kind, draws=draws)
+    kind, samples = row.test_pooling
+    return model.with_pooling(kind, draws=samples)
 
 
 def _train_error(models: Sequence[dc.Model], seen: Dataset) -> float:
-    """Undistorted, and under the pooling that the nets were trained with, as in the papers."""
+    """Without augmentation, and with the pooling of training, as in the papers."""
     return dc.evaluate(dc.Committee(models), seen, key=jax.random.key(0), precision="auto").error
 
 
-def _metrics(row: Row, scores: list[Any], first: dc.Model) -> Record:
+def _metrics(row: Row, results: list[Any], first: dc.Model) -> Record:
     if first.task:
-        names = [name for name in scores[0].metrics if all(name in s.metrics for s in scores)]
-        return {name: statistics.fmean(s.metrics[name] for s in scores) for name in names}
+        names = [name for name in results[0].metrics if all(name in s.metrics for s in results)]
+        return {name: statistics.fmean(s.metrics[name] for s in results) for name in names}
     metrics: Record = {}
     if row.top:
-        metrics[f"top_{row.top}_error"] = statistics.fmean(s.top_error(row.top) for s in scores)
-    if len(scores[0].member_errors) > 1:
-        metrics["member_errors"] = [s.member_errors for s in scores]
-        metrics["errors_by_size"] = [s.errors_by_size for s in scores]
+        metrics[f"top_{row.top}_error"] = statistics.fmean(s.top_error(row.top) for s in results)
+    if len(results[0].member_errors) > 1:
+        metrics["member_errors"] = [s.member_errors for s in results]
+        metrics["errors_by_size"] = [s.errors_by_size for s in results]
         metrics["error_after_rejecting"] = {
-            f"{percent}%": statistics.fmean(s.error_after_rejecting(percent) for s in scores)
+            f"{percent}%": statistics.fmean(s.error_after_rejecting(percent) for s in results)
             for percent in (0.5, 1, 2, 5, 10)
         }
     if row.curve and all("validation_error" in line for line in first.history):

@@ -22,6 +22,7 @@ from experiments.harness import (
     report,
 )
 from experiments.harness.evidence import Evidence
+from experiments.harness.request import Request
 
 ROOT = Path(__file__).parents[2]
 RECIPE = dc.Recipe("4C5s3-RELU-SP2-10N", optimizer=dc.Adam(0.02), epochs=2, precision="float32")
@@ -49,7 +50,7 @@ def run(workdir, *flags):
 
 
 def trained_nets(workdir):
-    job = jobs.job_for(TINY, TINY.rows[0], jobs.Request(workdir, seeds=2))
+    job = jobs.job_for(TINY, TINY.rows[0], Request(workdir, seeds=2))
     return [dc.load(member.workdir) for member in job.members]
 
 
@@ -138,14 +139,14 @@ def test_other_data_replaces_no_figure_and_stands_in_the_command(workdir):
 def test_only_the_rows_own_set_is_compared(tmp_path, monkeypatch, data, comparable):
     parts = [part.named("Some (copy)", official=True) for part in dc.data.load("mnist_sample")]
     monkeypatch.setattr(dc.data, "load", lambda *_, **__: parts)
-    request = jobs.Request(tmp_path, data=data, data_dir=str(tmp_path))
+    request = Request(tmp_path, data=data, data_dir=str(tmp_path))
     reduced = dataclasses.replace(TINY.rows[0], train_size=100)
     job = jobs.job_for(dataclasses.replace(TINY, data="mnist"), reduced, request)
     assert (job.comparable, job.official) == (comparable, comparable)
 
 
 def test_a_net_gets_its_curve_whichever_row_trains_it(tmp_path):
-    assert jobs.job_for(TINY, TINY.rows[1], jobs.Request(tmp_path)).curve
+    assert jobs.job_for(TINY, TINY.rows[1], Request(tmp_path)).curve
 
 
 def test_a_record_keeps_each_examples_result(finished):
@@ -198,7 +199,7 @@ def test_a_tuned_row_takes_the_setting_that_validation_data_prefers(finished, tm
 
 
 def test_two_commands_never_train_one_net_at_once(tmp_path, capsys):
-    (member,) = jobs.job_for(TINY, TINY.rows[0], jobs.Request(tmp_path)).members
+    (member,) = jobs.job_for(TINY, TINY.rows[0], Request(tmp_path)).members
     with filelock.FileLock(member.workdir / ".lock"):
         main(TINY, [f"--workdir={tmp_path}", "--minutes=0.03"])
     assert "Out of time" in capsys.readouterr().out

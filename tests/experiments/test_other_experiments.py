@@ -100,3 +100,16 @@ def test_rows_of_other_tasks_keep_what_their_error_is_made_of(task, tmp_path, mo
     assert ("examples" in record) == segments
     if segments:
         assert Evidence.of(record).outcomes.errors == pytest.approx(record["test_errors"])
+
+
+def test_a_function_gives_an_experiment_its_data(tmp_path):
+    def stripes():
+        images = np.zeros((40, 4, 4, 1), np.uint8)
+        images[::2, 0], images[1::2, :, 0] = 255, 255
+        data = dc.data.Dataset(images, [0, 1] * 20)
+        return dc.data.Splits(data, test=data.limit(10))
+
+    row = Row("a/b", None, dc.Recipe("2N", optimizer=dc.SGD(1), epochs=3))
+    main(Experiment("own", "Own", stripes, [row]), [f"--workdir={tmp_path}"])
+    (record,) = records.read(tmp_path / "results.json")
+    assert (record["test_error"], record["data"]["test_size"]) == (0, 10)

@@ -6,7 +6,6 @@ import deepconv as dc
 from deepconv.model.model import net_input_shape
 from experiments import cifar10, mnist, norb, traffic_signs
 from experiments.harness import collection
-from experiments.harness.trial import Trial
 
 SLIDES = [
     (mnist, "depth", [1.02, 0.55, 0.38, 0.35]),
@@ -77,25 +76,3 @@ def test_rows_are_chosen_in_any_letter_case_and_a_miss_names_the_tables():
     assert [row.name for row in mnist.EXPERIMENT.select([" Columns/w10"])] == ["columns/W10"]
     with pytest.raises(ValueError, match=r"no row matches 'deep'.*depth/\*"):
         mnist.EXPERIMENT.select(["deep"])
-
-
-def test_set_changes_one_thing():
-    changed = Trial(set=("optimizer.rate=0.02", "distort.flip=true", "net=10N")).recipe(
-        mnist.COLUMN
-    )
-    assert (changed.optimizer.rate, changed.distort.flip, str(changed.net)) == (0.02, True, "10N")
-    assert changed.distort.elastic_alpha == mnist.COLUMN.distort.elastic_alpha
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ("optimizer.lr=1", "has no 'lr'. It has: rate"),
-        ("optimizer=1", "optimizer.rate"),
-        ("epochs", "needs a value"),
-        ("optimizer.rate=fast", "needs a value like"),
-    ],
-)
-def test_a_bad_change_names_the_remedy(change, message):
-    with pytest.raises(ValueError, match=message):
-        Trial(set=(change,)).recipe(mnist.COLUMN)

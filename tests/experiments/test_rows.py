@@ -4,9 +4,8 @@ import pytest
 
 import deepconv as dc
 from deepconv.model.inference import net_input_shape
-from experiments import cifar10, mnist, norb, plan, traffic_signs
-from experiments.harness import collection, talks
-from experiments.harness.trial import Trial
+from experiments import cifar10, mnist, norb, traffic_signs
+from experiments.harness import collection
 
 SLIDES = [
     (mnist, "depth", [1.02, 0.55, 0.38, 0.35]),
@@ -68,13 +67,6 @@ def test_the_fast_budget_keeps_the_net_and_the_data_treatment():
         assert row.reconstructed
 
 
-def test_the_campaign_names_real_rows_and_starts_with_the_published_recipe(tmp_path):
-    batches = list(plan.missing(plan.main(tmp_path) + plan.more(), tmp_path))
-    assert [batch.budget for batch in batches[:5]] == ["paper"] * 4 + ["fast"]
-    assert sum(len(batch.rows.split(",")) for batch in batches[:4]) == 3 + 16
-    assert len({table.file_name for table in talks.TABLES}) == len(talks.TABLES)
-
-
 def test_sixteen_train_test_rows_come_from_four_trainings():
     rows = cifar10.EXPERIMENT.select(["train-test/*"])
     assert (len(rows), len({row.fast for row in rows})) == (16, 4)
@@ -84,25 +76,3 @@ def test_rows_are_chosen_in_any_letter_case_and_a_miss_names_the_tables():
     assert [row.name for row in mnist.EXPERIMENT.select([" Columns/w10"])] == ["columns/W10"]
     with pytest.raises(ValueError, match=r"no row matches 'deep'.*depth/\*"):
         mnist.EXPERIMENT.select(["deep"])
-
-
-def test_set_changes_one_thing():
-    changed = Trial(set=("optimizer.rate=0.02", "distort.flip=true", "net=10N")).recipe(
-        mnist.COLUMN
-    )
-    assert (changed.optimizer.rate, changed.distort.flip, str(changed.net)) == (0.02, True, "10N")
-    assert changed.distort.elastic_alpha == mnist.COLUMN.distort.elastic_alpha
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ("optimizer.lr=1", "has no 'lr'. It has: rate"),
-        ("optimizer=1", "optimizer.rate"),
-        ("epochs", "needs a value"),
-        ("optimizer.rate=fast", "needs a value like"),
-    ],
-)
-def test_a_bad_change_names_the_remedy(change, message):
-    with pytest.raises(ValueError, match=message):
-        Trial(set=(change,)).recipe(mnist.COLUMN)

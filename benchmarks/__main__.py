@@ -1,6 +1,7 @@
-"""Times deepconv beside PyTorch and plain Flax, on Linux. docs/speed.md gives the method."""
+"""Times deepconv beside its peers, on Linux. docs/speed.md gives the method."""
 
 import argparse
+import dataclasses
 import fnmatch
 import math
 import re
@@ -9,18 +10,23 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-from benchmarks import RESULTS, avx2, contest, preparation, report, startup
-from benchmarks.cases import PRODUCT, Case, catalogue
-from benchmarks.job import RECIPES
-from benchmarks.pool import CORES, Pool
+import deepconv
+from benchmarks import RESULTS, cases
+from benchmarks.cases import PRODUCT, Case, Scenario
+from benchmarks.report import chart, tables
+from benchmarks.report.records import Store
+from benchmarks.runner import schedule
+from benchmarks.runner.pool import CORES, Pool
+from benchmarks.sides.job import RECIPES
 from deepconv import files, host
 from experiments import provenance
 
 _REPORT_SECONDS = 3
+_LIBRARIES = "jax", "jaxlib", "flax", "optax", "llvmlite", "torch"
+_LIBRARIES_OF_SCENARIOS = "pillow", "imagecodecs", "grain", "scikit-image", "onnxruntime"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,10 +34,11 @@ def _parser() -> argparse.ArgumentParser:
         "python -m benchmarks", description=__doc__, allow_abbrev=False
     )
     add, device = parser.add_argument, "gpu" if shutil.which("nvidia-smi") else "cpu"
-    add("--cases", default="*", metavar="GLOB,...", help="which cases to run; by default all")
+    add("--cases", metavar="GLOB,...", help="which to run; by default all but the scenarios")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="a scenario's option")
     add("--peers", default="torch,flax", help="any of torch,flax (the default); empty for none")
     add("--device", choices=["cpu", "gpu"], default=device, help="default: %(default)s")
-    add("--avx2", action="store_true", help=f"{avx2.HELP}; the results go to cpu-avx2.json")
+    add("--avx2", action="store_true", help="hold every side to AVX2, in float32")
     add("--baseline", type=Path, metavar="CHECKOUT", help="also time that version of deepconv")
     add("--seconds", type=float, default=math.inf, help="stop by then; the next run resumes")
     add("--again", action="store_true", help="also measure the cases already in the output")
@@ -54,122 +61,90 @@ def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     flags = parser.parse_args(arguments)
     peers = [peer.strip() for peer in flags.peers.split(",") if peer.strip()]
-    if not set(peers) <= set(report.PEERS):
-        parser.error(f"--peers takes {' and '.join(report.PEERS)}, not {flags.peers!r}")
-    if flags.jobs < 1 or not flags.seconds > 0:
-        parser.error("--jobs and --seconds must be positive")
-    if flags.avx2 and flags.device != "cpu":
-        parser.error("--avx2 needs --device=cpu")
-    baseline = flags.baseline and flags.baseline.resolve()
-    version = baseline and _version(baseline)
-    if baseline and not version:
-        parser.error(f"--baseline must name a checkout of deepconv, not {flags.baseline}")
     kind = flags.device + "-avx2" * flags.avx2
-    out = flags.out or RESULTS / f"{kind}.json"
-    if out.suffix != ".json":
-        parser.error(f"--out must name a .json file, not {out}")
-    known = {case.name: case for case in catalogue(flags.device, flags.seed)}
-    chosen: dict[str, Case] = {}
-    for pattern in flags.cases.split(","):
-        if not (names := fnmatch.filter(known, pattern.strip())):
-            parser.error(f"no case matches {pattern!r}; --list shows them")
-        chosen |= {name: known[name] for name in names}
+    known: list[Case | Scenario]
+    known = [*cases.catalogue(flags.device, flags.seed), *cases.scenarios(flags.device)]
+    try:
+        _check(flags, peers)
+        version = _version(flags.baseline) if flags.baseline else None
+        chosen = _with_options(_chosen(known, flags.cases or "*" * flags.list), flags.set)
+        store = Store(flags.out or RESULTS / f"{kind}.json", kind, [case.name for case in known])
+    except ValueError as error:
+        parser.error(str(error))
     if flags.list:
-        for case in chosen.values():
-            print(f"{case.name:24} {case.members:2} x batch {case.batch:<5} {case.net}")
+        print(*chosen, sep="\n")
         return 0
 
     seconds = max(0, flags.seconds - _REPORT_SECONDS)
+    baseline = flags.baseline and flags.baseline.resolve()
     pool = Pool(flags.device, flags.jobs, seconds, held=flags.avx2, baseline=baseline)
     sides = [*pool.checkouts, *RECIPES, *peers]
+    synthetic = [case for case in chosen if isinstance(case, Case)]
     if flags.prepare:
-        wanted = peers if flags.prepare == "peers" else sides
-        return _prepare(pool, [*chosen.values()], wanted, flags.jobs)
-
-    results = files.read_json(out) if out.exists() else {"device": kind, "cases": {}}
-    if not isinstance(results, dict) or results.get("device") != kind:
-        parser.error(f"{out} does not hold {kind} benchmarks; choose another --out")
-    done = results["cases"]
-    if PRODUCT not in done:  # every share of the peak depends on it
-        chosen = {PRODUCT: known[PRODUCT]} | chosen
-    cases = [
-        case
-        for case in chosen.values()
-        if flags.again or not _is_done(case, done.get(case.name), sides)
-    ]
-    setting, status = _setting(arguments, version), 0
-
-    def measure(case: Case) -> list[dict[str, Any]]:
-        if case.work == "startup":
-            return startup.measure(pool)
-        return contest.measure(pool, case, sides)
-
-    # Only some cases are open at a time, since their idle workers hold memory.
-    with ThreadPoolExecutor(math.ceil(0.75 * flags.jobs)) as threads:
-        try:
-            running = {threads.submit(measure, case): case for case in cases}
-            for future in as_completed(running):
-                case, records = running[future], future.result()
-                entry = vars(case) | {"flops": case.flops, "sides": sides, "run": setting}
-                entry["contenders"] = records
-                for record in (record for record in records if "failed" in record):
-                    _say(f"{case.name}: {record['side']} {record['variant']}: {record['failed']}")
-                    status |= record["side"] in report.OURS
-                if _finished(entry) or (case.name not in done and report.best(entry, "deepconv")):
-                    done[case.name] = entry
-                    results["cases"] = {
-                        name: done[name] for name in [*known, *done] if name in done
-                    }
-                    files.write_json(out, results)
-                    _say(report.line(entry))
-                else:
-                    _say(f"{case.name}: out of time; run again to resume")
-        finally:
-            pool.stop()
-    if done:
-        text = report.tables(results)
-        files.write_bytes(out.with_suffix(".md"), f"{text}\n".encode())
-        report.chart(results, out.with_suffix(".png"))
-        print(text)
+        return schedule.prepare(pool, synthetic, peers if flags.prepare == "peers" else sides)
+    if synthetic and PRODUCT not in store.entries:  # every share of the peak depends on it
+        chosen = [known[0], *(case for case in chosen if case.name != PRODUCT)]
+    more = _LIBRARIES_OF_SCENARIOS * any(isinstance(case, Scenario) for case in chosen)
+    run = _run(arguments, version, more)
+    status = schedule.measure(pool, chosen, sides, store, run, again=flags.again)
+    if store.entries:
+        print(text := tables.everything(store))
+        files.write_bytes(store.path.with_suffix(".md"), text.encode())
+        chart.draw(store, store.path.with_suffix(".png"))
     return status
 
 
-def _prepare(pool: Pool, cases: Sequence[Case], sides: Sequence[str], jobs: int) -> int:
-    status = 0
-    for case, worker in preparation.prepare(pool, cases, sides, jobs):
-        facts, variant = worker.facts, worker.variant
-        outcome = facts.get("failed", "out of time" if "unfinished" in facts else "prepared")
-        _say(f"{case.name}: {variant.side} {variant}: {outcome}")
-        status |= "failed" in facts and variant.side in report.OURS
-    return status
+def _check(flags: argparse.Namespace, peers: Sequence[str]) -> None:
+    if not set(peers) <= set(tables.PEERS):
+        raise ValueError(f"--peers takes {' and '.join(tables.PEERS)}, not {flags.peers!r}")
+    if flags.jobs < 1 or not flags.seconds > 0:
+        raise ValueError("--jobs and --seconds must be positive")
+    if flags.avx2 and flags.device != "cpu":
+        raise ValueError("--avx2 needs --device=cpu")
+    if flags.out and flags.out.suffix != ".json":
+        raise ValueError(f"--out must name a .json file, not {flags.out}")
+    if flags.set and not (flags.out or flags.again or flags.list):
+        raise ValueError("--set would replace the stored figures; add --out=FILE.json or --again")
 
 
-def _version(checkout: Path) -> str | None:
+def _chosen(known: Sequence[Case | Scenario], globs: str) -> list[Case | Scenario]:
+    if not globs:
+        return [case for case in known if isinstance(case, Case)]
+    chosen: dict[str, Case | Scenario] = {}
+    for glob in globs.split(","):
+        if not (found := {c.name: c for c in known if fnmatch.fnmatch(c.name, glob.strip())}):
+            raise ValueError(f"no case matches {glob!r} on this device; --list shows them")
+        chosen |= found
+    return [*chosen.values()]
+
+
+def _with_options(chosen: list[Case | Scenario], settings: Sequence[str]) -> list[Case | Scenario]:
+    """Each NAME=VALUE changes every chosen scenario that has such an option."""
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        having = {
+            n: c for n, c in enumerate(chosen) if isinstance(c, Scenario) and name in c.options
+        }
+        if not having:
+            raise ValueError(f"no chosen case has the option {name!r}; --list shows the options")
+        for number, case in having.items():
+            whole = isinstance(case.options[name], int)
+            if whole and not (text.isdecimal() and int(text) > 0):
+                raise ValueError(f"--set={name} takes a positive whole number, not {text!r}")
+            options = case.options | {name: int(text) if whole else text}
+            chosen[number] = dataclasses.replace(case, options=options)
+    return chosen
+
+
+def _version(checkout: Path) -> str:
     source = checkout / "deepconv" / "__init__.py"
-    if not source.is_file() or not (checkout / "benchmarks" / "worker.py").is_file():
-        return None
-    found = re.search(r'__version__ = "(.+)"', source.read_text("utf-8"))
-    return found[1] if found else None
+    runs = source.is_file() and (checkout / "benchmarks" / "worker.py").is_file()
+    if runs and (found := re.search(r'__version__ = "(.+)"', source.read_text("utf-8"))):
+        return found[1]
+    raise ValueError(f"--baseline must name a checkout of deepconv, not {checkout}")
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def _finished(entry: dict[str, Any]) -> bool:
-    return not any("unfinished" in record for record in entry["contenders"])
-
-
-def _is_done(case: Case, entry: dict[str, Any] | None, sides: Sequence[str]) -> bool:
-    """Whether the same work was measured to the end, with the same peers, and deepconv did it."""
-    if entry is None or not vars(case).items() <= entry.items():
-        return False
-    failed = any("failed" in r for r in entry["contenders"] if r["side"] in report.OURS)
-    spoiled = failed or report.disturbed(entry)
-    return _finished(entry) and set(sides) <= set(entry["sides"]) and not spoiled
-
-
-def _setting(arguments: Sequence[str], baseline: str | None) -> dict[str, Any]:
+def _run(arguments: Sequence[str], baseline: str | None, more: Sequence[str]) -> dict[str, Any]:
     """What it takes to repeat a figure. The baseline goes by its version, and not by its path."""
     words = [
         word
@@ -182,7 +157,7 @@ def _setting(arguments: Sequence[str], baseline: str | None) -> dict[str, Any]:
         "baseline": baseline,
         "processor": host.processor_name(),
         "cores": CORES,
-        "versions": provenance.versions("jax", "jaxlib", "flax", "optax", "llvmlite", "torch"),
+        "versions": {"deepconv": deepconv.__version__} | provenance.versions(*_LIBRARIES, *more),
         "commit": provenance.commit() or "unknown",
     }
 

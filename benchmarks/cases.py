@@ -1,4 +1,4 @@
-"""What is measured. A new network is one line of `NETS`."""
+"""What is measured. A new network is one line of `NETS`, and a new scenario one of `scenarios`."""
 
 import dataclasses
 import math
@@ -47,6 +47,7 @@ NAMED_NETS = (
 _MONOTONIC = nets.Tanh, nets.Relu, nets.Sigmoid, nets.Linear
 RANDOM_NETS = 4
 PRODUCT = "machine/product"
+_MEMBRANE_NET = "1x95x95-48C4-MP2-48C5-MP2-48C4-MP2-48C4-MP2-200N-2N"
 _LIGHT_NET = "3x32x32-8C5s3-MP2-10N"  # so that the data dominates memory
 
 
@@ -58,8 +59,8 @@ class Scale:
         flops: The size of an epoch or of a large prediction, within the limits below.
         steps: The most steps in an epoch.
         large: The fewest and the most images in a large prediction.
-        members: The size of a committee.
-        matrix: The side of the matrices that measure the peak.
+        members: The size of an ensemble.
+        matrix: The size of the matrices that measure the peak.
         turn_seconds: The length of a timed turn.
     """
 
@@ -79,14 +80,14 @@ SCALES = {
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """One piece of work.
+    """A workload on synthetic images.
 
     Attributes:
         name: `group/row`.
         work: "train", "predict", "distort", "product", "memory" or "startup".
         net: The network, with its input shape.
-        batch: Images in a step or in a call; for "product", the side of the matrices.
-        members: Networks in the committee.
+        batch: Images in a step or in a call; for "product", the size of the matrices.
+        members: Networks in the ensemble.
         examples: The size of the training set.
     """
 
@@ -96,6 +97,9 @@ class Case:
     batch: int = 128
     members: int = 1
     examples: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name:34} {self.members:2} x batch {self.batch:<5} {self.net}"
 
     @property
     def flops(self) -> int:
@@ -114,6 +118,24 @@ class Case:
         shape = net.stages()[0].input_shape
         layers = describe(net.steps, shape)
         return fields | {"shape": shape, "classes": net.output_shape()[0], "layers": layers}
+
+
+@dataclasses.dataclass(frozen=True)
+class Scenario:
+    """A whole job, with peers of its own.
+
+    Attributes:
+        name: `group/row`.
+        work: Its function in `benchmarks.scenarios`, as "module:function".
+        options: That function's arguments. The defaults give the manual's figures.
+    """
+
+    name: str
+    work: str
+    options: dict[str, int | str]
+
+    def __str__(self) -> str:
+        return f"{self.name:34} " + " ".join(f"{k}={v}" for k, v in self.options.items())
 
 
 def describe(layers: Sequence[nets.Layer], shape: nets.Shape) -> list[dict[str, Any]]:
@@ -135,7 +157,7 @@ def describe(layers: Sequence[nets.Layer], shape: nets.Shape) -> list[dict[str, 
 
 
 def catalogue(device: str, seed: int) -> list[Case]:
-    """Every case, most important first."""
+    """Every case on synthetic images, most important first."""
     scale = SCALES[device]
 
     def train(name: str, net: str, batch: int = 128, members: int = 1, fewest: int = 3) -> Case:
@@ -169,17 +191,53 @@ def catalogue(device: str, seed: int) -> list[Case]:
     ]
 
 
+def scenarios(device: str) -> list[Scenario]:
+    """Those whose PyTorch peer runs only on a CPU are not offered on a GPU."""
+
+    def case(name: str, work: str, **options: int | str) -> Scenario:
+        return Scenario(name, work, options)
+
+    on_a_cpu = [
+        case("scanning/speed", "scanning:speed", net=_MEMBRANE_NET, size=512),
+        case("scanning/unet-isbi2012", "scanning:unet", data="isbi2012", seconds=300),
+        case("scanning/unet-nuclei", "scanning:unet", data="nuclei", seconds=300),
+        case("own-images/label", "own_images:label", data="cifar10", images=10_000),
+        case("own-images/digits", "own_images:train", data="mnist", images=1000, seeds=1),
+        case("own-images/cifar10", "own_images:train", data="cifar10", seeds=1),
+        *(
+            case(f"own-images/{name}", "own_images:train", data=f"{name}_sample", seeds=1)
+            for name in ("gtsrb", "svhn", "casia")
+        ),
+    ]
+    return on_a_cpu * (device == "cpu") + [
+        case("scanning/memory", "scanning:memory", net=_MEMBRANE_NET, size=8192),
+        case("own-images/start", "own_images:start", data="cifar10", rounds=5),
+        case("loading/png", "loading:png_files", data="cifar10", photographs=1024, rounds=2),
+        case("preprocessing/steps", "preprocessing:steps", data="gtsrb", images=39_209),
+        case("dropconnect/layer", "dropconnect:layer", batch=128, units=800),
+        *(
+            case(f"copies/{name}", "copies:accuracy", data=name, images=500)
+            for name in ("mnist", "gtsrb", "cifar10")
+        ),
+        case("copies/speed", "copies:speed", data="cifar10"),
+        case("characters/memory", "characters:memory", writers=267, steps=5),
+        case("alexnet/fit", "alexnet:fit", data="cifar10", images=200, batch=50, epochs=100),
+        case("alexnet/stream", "alexnet:stream", data="cifar10", images=200, batch=50, steps=32),
+        case("airbench/94", "airbench:cifar10_to_94", data="cifar10", runs=10, airbench_log=""),
+    ]
+
+
 def draw(seed: int, number: int) -> tuple[str, int]:
     """A network and a batch size that nobody has tuned for."""
     rng = random.Random(f"{seed}-{number}")
-    side, maps = rng.randint(24, 56), rng.randint(12, 48)
+    size, channels = rng.randint(24, 56), rng.randint(12, 48)
     relu = rng.random() < 0.6
     pool = rng.choice(["MP2", "MP3s2", "AP2", "SP3s2" if relu else "MP2"])
-    tokens = [f"{rng.choice([1, 3])}x{side}x{side}"]
+    tokens = [f"{rng.choice([1, 3])}x{size}x{size}"]
     for _ in range(rng.randint(2, 3)):
-        size = rng.randint(3, 6)
-        padding = size // 2 if side < 2 * size + 4 else rng.choice([0, size // 2])
-        tokens += [f"{maps}C{size}p{padding}", *["RELU"] * relu, pool]
-        side, maps = (side + 2 * padding - size + 1) // 2, int(maps * rng.uniform(1, 2.2))
+        kernel = rng.randint(3, 6)
+        padding = kernel // 2 if size < 2 * kernel + 4 else rng.choice([0, kernel // 2])
+        tokens += [f"{channels}C{kernel}p{padding}", *["RELU"] * relu, pool]
+        size, channels = (size + 2 * padding - kernel + 1) // 2, int(channels * rng.uniform(1, 2.2))
     tokens += [f"{rng.randint(50, 400)}N", *["RELU"] * relu, f"{rng.randint(2, 60)}N"]
     return str(nets.parse("-".join(tokens))), rng.randint(24, 256)

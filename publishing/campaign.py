@@ -19,7 +19,7 @@ from pathlib import Path
 
 from deepconv import host
 from experiments.harness import collection, records
-from publishing import plan, publish, results_page
+from publishing import pages, plan, publish
 
 STAGES = ("tests", "benchmarks", "main", "more")
 BENCHMARK_SHARE = 0.3
@@ -77,8 +77,7 @@ class Campaign:
         # With these in its folder, the child trains only the seeds that they lack.
         experiment = collection.every_experiment()[batch.experiment]
         with self._publishing:
-            done = [r for r in collection.committed(experiment, self.root) if "examples" in r]
-            records.merge(workdir / "results.json", done)
+            records.merge(workdir / "results.json", plan.finished(experiment, self.root))
         first_row = batch.rows.partition(",")[0].replace("/", "-")
         self.run(
             f"{batch.experiment}-{first_row}-{batch.budget}-{batch.seeds}",
@@ -119,9 +118,7 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("--shared", action="store_true", help="other jobs use the device too")
     parser.add_argument("--list", action="store_true", help="print the rows still to run, and stop")
-    arguments = parser.parse_args()
-    if not results_page.PAGE.exists():
-        parser.error(f"there is no {results_page.PAGE} here; run this in a checkout of deepconv")
+    arguments = pages.parse_in_checkout(parser)
     if arguments.jobs < 1:
         parser.error(f"--jobs must be at least 1, got {arguments.jobs}")
     return arguments

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.harness import collection, records, talks
+from experiments.harness import Experiment, collection, records, talks
 
 
 class Batch(NamedTuple):
@@ -64,18 +64,19 @@ def more() -> list[Batch]:
     ]
 
 
-def missing(wanted: Iterable[Batch], root: Path) -> Iterator[Batch]:
-    """What `results/` lacks of `wanted`, as a batch for each set of rows that share their nets.
+def finished(experiment: Experiment, root: Path) -> list[records.Record]:
+    """The records in `results/` that count: those that kept each example's result."""
+    return [record for record in collection.committed(experiment, root) if "examples" in record]
 
-    A record counts only if it kept each example's result.
-    """
+
+def missing(wanted: Iterable[Batch], root: Path) -> Iterator[Batch]:
+    """What `results/` lacks of `wanted`, as a batch for each set of rows that share their nets."""
     everything = collection.every_experiment()
     seeds_had = {
         (name, row, budget): record["seeds"]
         for name, experiment in everything.items()
-        for kept in [[r for r in collection.committed(experiment, root) if "examples" in r]]
         for budget in ("fast", "paper")
-        for row, record in records.fullest(kept, budget).items()
+        for row, record in records.fullest(finished(experiment, root), budget).items()
     }
     for batch in wanted:
         sharing: dict[object, list[str]] = {}

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from deepconv import files
 from experiments.harness import Experiment, collection, figures, records, talks
-from publishing import results_page as page
+from publishing import pages
+from publishing.results_page import FIGURES, TALK_FIGURES
 
 
 def merge(workdir: Path, root: Path, *, trials: bool = False) -> None:
@@ -30,39 +31,36 @@ def merge(workdir: Path, root: Path, *, trials: bool = False) -> None:
         merged = records.merge(collection.path(experiment, root), new)
         shown = [r["row"] for r in new if r in merged and r["budget"] == "fast" and not r["trial"]]
         for row in experiment.select(shown):
-            for picture in (figures.file_name(row, kind) for kind in row.figures):
-                if (path := workdir / "figures" / picture).exists():
-                    files.write_bytes(root / page.FIGURES / name / picture, path.read_bytes())
+            for figure in (figures.file_name(row, kind) for kind in row.figures):
+                if (path := workdir / "figures" / figure).exists():
+                    files.write_bytes(root / FIGURES / name / figure, path.read_bytes())
         draw(experiment, root)
 
 
 def draw(experiment: Experiment, root: Path) -> None:
     """Draws those figures of `experiment` that need nothing but its records."""
-    measured, folder = collection.committed(experiment, root), root / page.FIGURES / experiment.name
+    measured, folder = collection.committed(experiment, root), root / FIGURES / experiment.name
     for budget, suffix in ("fast", ""), ("paper", "-paper"):
         figures.draw_tables(
             experiment, [*records.fullest(measured, budget).values()], folder, suffix
         )
     for table in talks.TABLES:
         if table.experiment == experiment.name:
-            figures.draw_beside_published(table, experiment, measured, root / page.TALK_FIGURES)
+            figures.draw_beside_published(table, experiment, measured, root / TALK_FIGURES)
 
 
 def publish(workdirs: Sequence[Path], root: Path, *, trials: bool = False) -> None:
     """Merges `workdirs` into the project at `root`, and rewrites its generated text."""
     for workdir in workdirs:
         merge(workdir, root, trials=trials)
-    for path, text in page.pages(root).items():
-        files.write_bytes(path, text.encode())
+    pages.write(root)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m publishing.publish", description=__doc__)
     parser.add_argument("workdirs", nargs="*", type=Path, help="folders with a results.json")
     parser.add_argument("--trials", action="store_true", help="take trials too, such as --epochs=3")
-    arguments = parser.parse_args()
-    if not page.PAGE.exists():
-        parser.error(f"there is no {page.PAGE} here; run this in a checkout of deepconv")
+    arguments = pages.parse_in_checkout(parser)
     if empty := [str(w) for w in arguments.workdirs if not (w / "results.json").exists()]:
         parser.error(f"no results.json in {', '.join(empty)}")
     if not arguments.workdirs:

@@ -3,16 +3,16 @@
 import jax
 
 import deepconv as dc
-from benchmarks.job import Order
+from benchmarks.sides.job import Spec
 
 _events: set[str] = set()
 
 
-def start(order: Order) -> str:
+def start(spec: Spec) -> str:
     """Opens the device, and names it."""
     dc.use_compilation_cache()
     jax.monitoring.register_event_listener(lambda event, **_: _events.add(event))
-    return jax.devices(order.device)[0].device_kind
+    return jax.devices(spec.device)[0].device_kind
 
 
 def used_cache() -> bool:

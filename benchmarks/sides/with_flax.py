@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.job import MOMENTUM, RATE, Job, Order, repeating
 from benchmarks.sides.jax_process import device_peak, start, used_cache
+from benchmarks.sides.job import LEARNING_RATE, MOMENTUM, Job, Spec, repeating
 from deepconv import nets
 from deepconv.nets.layers import lenet
 
@@ -19,8 +19,8 @@ __all__ = ["Net", "device_peak", "predict", "start", "train", "used_cache"]
 
 
 def _windows(pool: nets.Pool, x: jax.Array) -> dict[str, Any]:
-    sides = zip(x.shape[1:3], pool.output_shape(x.shape[1:])[:2], strict=True)
-    padding = [(0, max(0, (new - 1) * pool.step + pool.window - old)) for old, new in sides]
+    sizes = zip(x.shape[1:3], pool.output_shape(x.shape[1:])[:2], strict=True)
+    padding = [(0, max(0, (new - 1) * pool.step + pool.window - old)) for old, new in sizes]
     return {"window_shape": (pool.window,) * 2, "strides": (pool.step,) * 2, "padding": padding}
 
 
@@ -123,7 +123,7 @@ LAYERS: dict[type, Callable[[Any, jax.Array, "Net"], jax.Array]] = {
 
 
 class Net(nn.Module):
-    """From raw images to scores."""
+    """From raw images to logits."""
 
     layers: tuple[nets.Layer, ...]
     dtype: Any
@@ -139,26 +139,28 @@ class Net(nn.Module):
         return x
 
 
-def _build(order: Order, *, train: bool) -> tuple[Any, Any]:
-    net = Net(nets.parse(order.net).steps, jnp.dtype(order.variant.precision), train)
-    return net, jax.jit(net.init)(jax.random.key(0), order.images(1))
+def _build(spec: Spec, *, train: bool) -> tuple[Any, Any]:
+    net = Net(nets.parse(spec.net).steps, jnp.dtype(spec.variant.precision), train)
+    return net, jax.jit(net.init)(jax.random.key(0), spec.images(1))
 
 
-def train(order: Order) -> Job:
-    net, statistics = _build(order, train=True)
-    params, optimizer = statistics.pop("params"), optax.sgd(RATE, MOMENTUM)
-    data = jnp.asarray(order.images(order.examples)), jnp.asarray(order.labels())
-    batches = itertools.cycle([jax.device_put(batch[:, 0]) for batch in order.batches()])
+def train(spec: Spec) -> Job:
+    net, statistics = _build(spec, train=True)
+    params, optimizer = statistics.pop("params"), optax.sgd(LEARNING_RATE, MOMENTUM)
+    data = jnp.asarray(spec.images(spec.examples)), jnp.asarray(spec.labels())
+    batches = itertools.cycle([jax.device_put(batch[:, 0]) for batch in spec.batches()])
 
     def step(state: Any, data: Any, chosen: jax.Array) -> Any:
         params, statistics, momenta, key = state
-        key, draw = jax.random.split(key)
+        key, dropout_key = jax.random.split(key)
         images, labels = data[0][chosen], data[1][chosen]
 
         def loss(params: Any) -> Any:
             variables = {"params": params, **statistics}
-            scores, changed = net.apply(variables, images, rngs=draw, mutable=list(statistics))
-            return optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean(), changed
+            logits, changed = net.apply(
+                variables, images, rngs=dropout_key, mutable=list(statistics)
+            )
+            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), changed
 
         gradients, statistics = jax.grad(loss, has_aux=True)(params)
         updates, momenta = optimizer.update(gradients, momenta)
@@ -172,12 +174,14 @@ def train(order: Order) -> Job:
         state = compiled(state, data, next(batches))
         return state
 
-    return repeating(order.batch, once, jax.block_until_ready)
+    return repeating(spec.batch, once, jax.block_until_ready)
 
 
-def predict(order: Order) -> Job:
-    net, variables = _build(order, train=False)
-    pieces = np.split(order.images(order.batch), order.batch // order.variant.piece)
+def predict(spec: Spec) -> Job:
+    net, variables = _build(spec, train=False)
+    microbatches = np.split(spec.images(spec.batch), spec.batch // spec.variant.piece)
     probabilities = jax.jit(lambda variables, images: nn.softmax(net.apply(variables, images)))
-    compiled = probabilities.lower(variables, pieces[0]).compile()
-    return repeating(order.batch, lambda: np.concatenate([compiled(variables, x) for x in pieces]))
+    compiled = probabilities.lower(variables, microbatches[0]).compile()
+    return repeating(
+        spec.batch, lambda: np.concatenate([compiled(variables, x) for x in microbatches])
+    )

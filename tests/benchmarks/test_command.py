@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
+from benchmarks import RESULTS, ROOT, cases
 from benchmarks import __main__ as command
-from benchmarks import cases, contest, page, preparation, report, startup
-from benchmarks.job import Variant, repeating
-from benchmarks.pool import Pool, Worker, end
+from benchmarks.report import records, tables
+from benchmarks.runner import scenario, startup, throughput
+from benchmarks.runner.pool import Pool, Worker, end
+from benchmarks.sides.job import Variant, repeating
+from publishing import markdown, speed_page
 
 
 def record(side, *rates, **facts):
@@ -32,7 +35,7 @@ def run(monkeypatch, tmp_path):
             found += [record("baseline", 100)] * ("baseline" in sides)
             return [*found, record("default", ours / 10), record("flax", **facts)]
 
-        monkeypatch.setattr(contest, "measure", measure)
+        monkeypatch.setattr(throughput, "measure", measure)
         assert command.main(["--device=cpu", f"--out={tmp_path / out}", *flags]) == 0
         return set(measured) - {cases.PRODUCT}
 
@@ -58,9 +61,50 @@ def case_named(name):
     return next(case for case in cases.catalogue("cpu", 0) if case.name == name)
 
 
+def page_from(folder):
+    return markdown.spliced((ROOT / speed_page.PAGE).read_text("utf-8"), speed_page.blocks(folder))
+
+
 def test_the_page_is_up_to_date():
-    text = page.PAGE.read_text("utf-8")
-    assert page.refreshed(text, page.RESULTS) == text, "run python -m benchmarks.page"
+    text = (ROOT / speed_page.PAGE).read_text("utf-8")
+    assert page_from(RESULTS) == text, "run python -m publishing.pages"
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cpu-avx2", "gpu"])
+def test_the_tables_beside_each_file_are_up_to_date(kind):
+    store = records.Store(RESULTS / f"{kind}.json", kind)
+    assert tables.everything(store) == (RESULTS / f"{kind}.md").read_text("utf-8")
+
+
+def test_scenarios_run_only_when_named_and_a_lost_one_is_shown(run, tmp_path, monkeypatch):
+    asked = []
+
+    def measure(pool, case):
+        asked.append(case.name)
+        return [{"side": "deepconv", "variant": "float32", "seconds": 2.0, "speedup": 0.8}]
+
+    monkeypatch.setattr(scenario, "measure", measure)
+    monkeypatch.setattr(startup, "measure", lambda pool: [])
+    run("--cases=scanning/speed")
+    run("--cases=scanning/speed")
+    assert "A peer wins in: `scanning/speed` (float32, by 1.25x)." in page_from(tmp_path)
+    assert len(run()) == len(cases.catalogue("cpu", 0)) - 2  # less the product and start-up
+    assert asked == ["scanning/speed"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--set=size=32", "would replace the stored figures"),
+        ("--list --set=sise=32", "no chosen case has the option 'sise'"),
+        ("--list --set=size=0", "positive whole number"),
+        ("--list --device=gpu", "no case matches"),
+    ],
+)
+def test_a_scenarios_bad_options_are_refused(flags, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command.main(["--device=cpu", "--cases=scanning/speed", *flags.split()])
+    assert message in capsys.readouterr().err
 
 
 def test_a_run_resumes_and_merges(run, tmp_path):
@@ -102,10 +146,10 @@ def test_preparing_compiles_whatever_might_win_and_writes_nothing(run, tmp_path,
 
 
 def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
-    blank = page.refreshed(page.PAGE.read_text("utf-8"), tmp_path)
+    blank = page_from(tmp_path)
     assert blank.count("This is unmeasured.") == 5  # CPU, AVX2, GPU, the record and the gain
     run("--cases=train/m*", failed="no memory")
-    text = page.refreshed(blank, tmp_path)
+    text = page_from(tmp_path)
     assert "1.41x (lowest 0.25x of 2: `max`)" in text
     assert "the default recipe | 0.14x (lowest 0.03x of 2: `max`)" in text
     assert "A peer wins in: `train/max` (PyTorch, by 4.00x), " in text
@@ -114,13 +158,13 @@ def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     assert "`train/max`: plain Flax, float32: failed." in text
     assert text.count("This is unmeasured.") == 4
     run("--cases=train/mnist", "--device=gpu", out="gpu.json", ours=10_000)
-    assert "| train/mnist | 50x" in page.refreshed(text, tmp_path)
+    assert "| train/mnist | 50x" in page_from(tmp_path)
 
 
 def test_a_run_held_to_avx2_has_its_own_file_and_section(run, tmp_path):
     run("--cases=train/mnist", "--avx2", out="cpu-avx2.json")
-    text = page.refreshed("<!-- cpu --><!-- /cpu --><!-- cpu-avx2 --><!-- /cpu-avx2 -->", tmp_path)
-    assert text.index("unmeasured") < text.index("<!-- cpu-avx2 -->") < text.index("held to AVX2")
+    text = page_from(tmp_path)
+    assert text.index("unmeasured") < text.index("<!-- cpu-avx2") < text.index("was held to AVX2")
     with pytest.raises(SystemExit, match="2"):
         run("--cases=train/mnist", out="cpu-avx2.json")
 
@@ -130,8 +174,8 @@ def test_avx2_holds_every_side_to_float32_and_keeps_other_flags(monkeypatch):
     pool = Pool("cpu", 1, 600, held=True)
     assert pool.environment["XLA_FLAGS"].startswith("--other --xla_cpu_max_isa=AVX2 ")
     assert os.environ["XLA_FLAGS"].endswith("AVX512")
-    builds = preparation.builds(pool, [case_named("train/max")], [*report.SIDES])
-    assert {(v.side, v.precision) for _, v in builds} == {(s, "float32") for s in report.SIDES}
+    builds = throughput.builds(pool, [case_named("train/max")], [*tables.SIDES])
+    assert {(v.side, v.precision) for _, v in builds} == {(s, "float32") for s in tables.SIDES}
 
 
 def test_a_product_held_to_avx2_avoids_the_library_that_ignores_the_limit():
@@ -152,7 +196,7 @@ def test_a_product_held_to_avx2_avoids_the_library_that_ignores_the_limit():
     ],
 )
 def test_recipes_and_the_baseline_enter_only_the_main_training_cases(name, sides):
-    found = contest.variants(Pool("cpu", 1, 600), case_named(name), [*report.SIDES])
+    found = throughput.variants(Pool("cpu", 1, 600), case_named(name), [*tables.SIDES])
     assert {variant.side for variant in found} == {"deepconv", "torch", "flax", *sides}
 
 
@@ -161,7 +205,7 @@ def test_the_baseline_goes_by_its_version_and_never_by_its_path(run, tmp_path, c
     run("--cases=train/mnist", *f"--baseline{joint}{checkout}".split())
     table = (tmp_path / "cpu.md").read_text()
     assert "Against version 0.0.7" in table
-    assert "2.00x (lowest" in table
+    assert "2.00x (`mnist`)" in table
     assert checkout.name not in table + (tmp_path / "cpu.json").read_text()
 
 
@@ -182,13 +226,13 @@ open("kernel", "w")
     steps = {"cold": ["-c", script.format([])], "repeated": ["-c", script.format(["kernel"])]}
     monkeypatch.setattr(startup, "FIRST_STEPS", steps)
     monkeypatch.setattr(startup, "COMMANDS", {})
-    records = startup.measure(Pool("cpu", 1, 600, baseline=checkout))
-    assert [len(record["times"]) for record in records] == [startup.ROUNDS] * 4
+    found = startup.measure(Pool("cpu", 1, 600, baseline=checkout))
+    assert [len(record["times"]) for record in found] == [startup.ROUNDS] * 4
 
 
 def test_a_lucky_trial_does_not_beat_a_finalist():
     case = {"contenders": [record("torch", 90), record("torch", 70, 80, 100)]}
-    assert report.best(case, "torch")["rate"] == 80
+    assert records.best(case, "torch")["rate"] == 80
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,15 @@ import pytest
 
 import deepconv as dc
 from experiments.harness import Experiment, Row, collection, main, records, talks
-from publishing import campaign, plan, publish
+from publishing import campaign, markdown, pages, plan, publish
 from publishing import results_page as page
 
 ROOT = Path(__file__).parents[2]
+BLOCKS = {
+    "README.md": ["headlines"],
+    "docs/results.md": ["results"],
+    "docs/speed.md": ["cpu", "cpu-avx2", "gpu", "airbench", "gain"],
+}
 RECIPE = dc.Recipe("4C5s3-RELU-SP2-10N", optimizer=dc.Adam(0.02), epochs=2, precision="float32")
 TINY = Experiment(
     "tiny",
@@ -46,8 +51,9 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setattr(collection, "every_experiment", lambda: {"tiny": TINY})
     monkeypatch.setattr(talks, "TABLES", [talks.TalkTable("tiny", "single/*,committee/2", "Tiny")])
     (tmp_path / "checkout/docs").mkdir(parents=True)
-    for name in ("README.md", page.PAGE):
-        (tmp_path / "checkout" / name).touch()
+    for path, blocks in BLOCKS.items():
+        marks = [f"{markdown.START.format(name)}\n{markdown.END}\n" for name in blocks]
+        (tmp_path / "checkout" / path).write_text("".join(marks))
     return tmp_path / "checkout"
 
 
@@ -101,7 +107,7 @@ def test_the_pages_show_what_is_reproduced_and_fold_what_is_not_run(finished, ch
     paper = on_the_whole_set(finished, budget="paper", test_error=9.0)[:1]
     records.merge(checkout / "results/tiny.json", paper)
     publish.draw(TINY, checkout)
-    results, readme = page.pages(checkout).values()
+    results, readme, _ = pages.refreshed(checkout).values()
     assert "| `single/net` | published | 9.00 " in readme
     assert results.index("figures/talks/tiny-single.png") < results.index("## Tiny")
     shown, folded = results.partition("### single")[2].split("</details>")[0].split("<details")
@@ -117,9 +123,17 @@ def test_publishing_names_the_rows_that_have_changed(finished, tmp_path, monkeyp
     assert not collection.committed(changed, tmp_path)
 
 
+def test_splicing_changes_only_its_block_and_refuses_a_page_without_it():
+    first, second = (markdown.START.format(name) for name in ("first", "second"))
+    text = f"a {first} old {markdown.END} b {second} kept {markdown.END} c"
+    assert markdown.spliced(text, {"first": "new"}) == text.replace(" old ", "\n\nnew\n\n")
+    with pytest.raises(ValueError, match="lacks the lines <!-- third"):
+        markdown.spliced(text, {"third": "new"})
+
+
 def test_the_results_page_is_not_stale():
-    for path, text in page.pages(ROOT).items():
-        assert path.read_text(encoding="utf-8") == text, "run python -m publishing.publish"
+    for path, text in pages.refreshed(ROOT).items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m publishing.pages"
 
 
 def test_the_campaign_names_real_rows_and_starts_with_the_published_recipe(tmp_path):

@@ -1,0 +1,1 @@
+"""Keeps the measurements, and turns them into tables and a chart."""

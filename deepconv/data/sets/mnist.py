@@ -12,7 +12,7 @@ from deepconv.data.sets.provenance import from_tfds, identified
 
 DIGITS = tuple("0123456789")
 _MIRRORS = (
-    "https://archives.googleapis.com/cvdf-datasets/mnist/",
+    "https://storage.googleapis.com/cvdf-datasets/mnist/",
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
 )
 _SHA256 = {

@@ -36,7 +36,6 @@ setup(
         "absl-py",
         "filelock",
         "flax>=0.12",
-        "grain>=0.2.15",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it
         "jax>=0.10.2",

@@ -96,7 +96,7 @@ def stream_once(source: str | Path, data_dir: Path) -> dict[str, Any]:
     limits.MEMORY_BUDGET = 0
     train, _ = data.load(source, data_dir=data_dir)
     batches = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // 128)
-    list(data.stream(train, batches[:1]))  # Imports grain.
+    list(data.stream(train, batches[:1]))  # a warm-up
     seconds = timed(lambda: sum(map(len, data.stream(train, batches))))
     return {
         "files": len(train),
@@ -135,7 +135,7 @@ def main() -> None:
         ),
         "streaming": streams,
     }
-    publish("loading", report, flags.json, ["imagecodecs", "pillow", "torch", "grain"])
+    publish("loading", report, flags.json, ["imagecodecs", "pillow", "torch"])
 
 
 if __name__ == "__main__":

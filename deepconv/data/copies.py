@@ -33,7 +33,7 @@ _MOST_VERSIONS, _MOST_VERSIONS_WITH_TWO_LABELS = 12, 4
 
 
 class Signatures(NamedTuple):
-    """What copies are known by.
+    """What is compared in order to find copies.
 
     Attributes:
         spectra: (count, 64), on a scale of 255.
@@ -121,7 +121,7 @@ def connected(count: int, pairs: np.ndarray) -> np.ndarray:
 
 
 def _are_frames(signatures: Signatures, rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """Whether each of some rows is among more versions of its `firsts` than copying would make.
+    """Whether each row is one of many near duplicates of its `firsts`, more than copying makes.
 
     Those are frames of one scene, in which the small differences are what matters.
     """
@@ -143,8 +143,8 @@ def _stored_spectra(images: lazy.LazyImages) -> np.ndarray:
 def _cosines(size: int) -> np.ndarray:
     """Scaled so that a spectrum's length is the root mean square of its image."""
     frequencies = np.arange(_FREQUENCIES)[:, None]
-    waves = np.cos(np.pi * frequencies * (np.arange(size) + 0.5) / size) * (frequencies < size)
-    return (waves * np.where(frequencies, math.sqrt(2), 1) / size).astype(np.float32)
+    basis = np.cos(np.pi * frequencies * (np.arange(size) + 0.5) / size) * (frequencies < size)
+    return (basis * np.where(frequencies, math.sqrt(2), 1) / size).astype(np.float32)
 
 
 def _alike_pairs(signatures: Signatures) -> np.ndarray:
@@ -163,7 +163,8 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     planes = np.random.default_rng(0).standard_normal((spectra.shape[1], 64), np.float32)
     planes *= (_SQUARED > 0).T / (1 + _SQUARED.T / 50)  # A blur changes high frequencies most.
     heights = spectra @ planes
-    # Planes near the middle part a crowd of similar digits; through it, even frames of one scene.
+    # Planes near the mean separate similar digits. Planes right through it would also separate
+    # the frames of one scene, which must meet here in order to be counted.
     middle = 0.8 * heights[:: count // 4096 + 1].mean(0, keepdims=True)
     codes = np.packbits(heights > middle).view(np.uint64)
     orders = [np.argsort(codes << turn | codes >> 64 - turn) for turn in range(4, 64, 8)]
@@ -203,13 +204,13 @@ def _are_alike(signatures: Signatures, first: np.ndarray, second: np.ndarray) ->
     )
 
 
-def _are_textures(waves: np.ndarray) -> np.ndarray:
+def _are_textures(coefficients: np.ndarray) -> np.ndarray:
     """Whether spectra, less their brightness, are fine, and even in frequency and in space."""
-    waves = waves / _norms(waves)[:, None]
+    coefficients = coefficients / _norms(coefficients)[:, None]
     cosines = _cosines(_FREQUENCIES) * math.sqrt(_FREQUENCIES)
-    thumbnails = waves @ np.kron(cosines, cosines)[1:]
-    is_even = np.maximum(_norms(waves**2), _norms(thumbnails**2)) < _TEXTURE_UNEVENNESS
-    return is_even & (_norms(waves * (_SQUARED[:, 1:] >= 36)) > _TEXTURE_DETAIL)
+    thumbnails = coefficients @ np.kron(cosines, cosines)[1:]
+    is_even = np.maximum(_norms(coefficients**2), _norms(thumbnails**2)) < _TEXTURE_UNEVENNESS
+    return is_even & (_norms(coefficients * (_SQUARED[:, 1:] >= 36)) > _TEXTURE_DETAIL)
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:

@@ -148,7 +148,7 @@ class Dataset:
 
     @functools.cached_property
     def signatures(self) -> copies.Signatures:
-        """What copies of the examples are known by."""
+        """The low frequencies of each example, which are compared in order to find copies."""
         return copies.Signatures.of(self.images, self.labels, self.classes, self.peak)
 
     @functools.cached_property

@@ -1,7 +1,8 @@
 """Images that are read only when they are indexed."""
 
+import abc
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -30,23 +31,36 @@ class LazyImages(Protocol):
     def __getitem__(self, index: Any, /) -> np.ndarray: ...
 
 
-class Selection:
+class OnDemand(abc.ABC):
+    """`LazyImages` that take any index into the first axis, as an array does."""
+
+    def __init__(self, count: int, image_shape: Sequence[int], dtype: np.dtype) -> None:
+        self.shape, self.dtype, self._rows = (count, *image_shape), dtype, np.arange(count)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        rows = self._rows[index]
+        return self.gather(rows.ravel()).reshape(*rows.shape, *self.shape[1:])
+
+    @abc.abstractmethod
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Reads the images with these indices."""
+
+
+class Selection(OnDemand):
     """Some of the images of a larger collection, without a copy of them."""
 
     def __init__(self, images: LazyImages, indices: np.ndarray) -> None:
         if isinstance(images, Selection):
-            indices = images._indices[indices]
-            images = images.whole
+            images, indices = images.whole, images._indices[indices]
+        super().__init__(len(indices), images.shape[1:], images.dtype)
         self.whole: LazyImages = images
         self._indices: np.ndarray = indices
-        self.shape = (len(indices), *images.shape[1:])
-        self.dtype = images.dtype
 
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        return self.whole[self._indices[index]]
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        return self.whole[self._indices[rows]]
 
     @property
     def spectra(self) -> np.ndarray | None:

@@ -2,9 +2,9 @@
 
 import difflib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from deepconv.data.sources import arrays, folders, tables, tfds
 from deepconv.data.sources.listing import Listing, read_listings
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_Part = TypeVar("_Part", Dataset, Listing)
 
 
 def load_splits(
@@ -54,7 +55,7 @@ def load_splits(
         Dataset('MNIST (embedded sample)': 1,000 images of 28x28x1 uint8, 10 classes)
     """
     wishes = Wishes(_as_size(size), maps, peak, value_range)
-    return for_training(source, _read(source, data_dir, wishes, lambda present: present))
+    return for_training(source, _read(source, data_dir, wishes))
 
 
 def load(
@@ -97,7 +98,7 @@ def load_test(
     """
     limits.check_input_shape(shape)
     wishes = Wishes((shape[0], shape[1]), shape[2], peak, value_range)
-    (dataset,) = _read(source, data_dir, wishes, lambda present: present[-1:]).values()
+    (dataset,) = _read(source, data_dir, wishes, only_last=True).values()
     return dataset
 
 
@@ -167,10 +168,8 @@ def read_annotated(
     path = Path(source).expanduser()
     is_named = not os.fspath(source) or (isinstance(source, str) and catalogue.find(source))
     if not is_named and path.exists() and path.suffix.lower() != ".npz":
-        parts = reader.read(path)
-        _refuse_shared_groups(source, {split: part.groups for split, part in parts.items()})
-        return parts
-    parts = _read(source, data_dir, reader.wishes, lambda present: present)
+        return _with_groups_apart(source, reader.read(path))
+    parts = _read(source, data_dir, reader.wishes)
     if (first := next(iter(parts.values()))).labels.ndim != 3:
         raise ValueError(f"{first} has a label for each image, and no masks.")
     if reader.ignore is not None and reader.chosen("ignore") is not None:
@@ -193,38 +192,37 @@ def _annotated_splits(source: PathLike, data_dir: PathLike | None, reader: Reade
     return for_training(source, parts)
 
 
-def _refuse_shared_groups(source: PathLike, groups: Mapping[str, Any]) -> None:
-    """`groups` has those of each split, or None."""
+def _with_groups_apart(source: PathLike, parts: dict[str, _Part]) -> dict[str, _Part]:
+    """Refuses splits that share a group with the training set."""
     named = {
-        split: {name for name in np.unique(own).astype(str).tolist() if name[:1] != NO_GROUP}
-        for split, own in groups.items()
-        if own is not None
+        split: set(np.unique(part.groups).astype(str).tolist())
+        for split, part in parts.items()
+        if part.groups is not None
     }
-    trained = named.pop("train", set())
+    trained = {name for name in named.pop("train", ()) if not name.startswith(NO_GROUP)}
     for split, own in named.items():
         if shared := sorted(own & trained):
             raise ValueError(
                 f"{source} has the groups {listed(shared)} among both its train and its {split} "
                 f"images, which would flatter the {split} error. Keep each group in one split."
             )
+    return parts
 
 
 def _read(
-    source: PathLike,
-    data_dir: PathLike | None,
-    wishes: Wishes,
-    choose: Callable[[Sequence[str]], Sequence[str]],
+    source: PathLike, data_dir: PathLike | None, wishes: Wishes, *, only_last: bool = False
 ) -> dict[str, Dataset]:
-    """Reads those of a source's splits that `choose` picks from train, validation and test."""
+    """Reads those of train, validation and test that a source has; or only the last of them."""
+
+    def chosen(parts: Mapping[str, Any]) -> dict[str, Any]:
+        present = [split for split in Splits._fields if parts.get(split)]
+        return {split: parts[split] for split in (present[-1:] if only_last else present)}
 
     def from_arrays(parts: dict[str, Dataset]) -> dict[str, Dataset]:
-        chosen = choose([split for split in Splits._fields if parts.get(split)])
-        return {split: arrays.refitted(parts[split], wishes) for split in chosen}
+        return {split: arrays.refitted(part, wishes) for split, part in chosen(parts).items()}
 
     def from_files(listings: dict[str, Listing], name: str) -> dict[str, Dataset]:
-        _refuse_shared_groups(source, {split: one.groups for split, one in listings.items()})
-        chosen = choose([split for split in Splits._fields if split in listings])
-        return read_listings({split: listings[split] for split in chosen}, name, wishes)
+        return read_listings(chosen(_with_groups_apart(source, listings)), name, wishes)
 
     if isinstance(source, str) and source.startswith("tfds:"):
         name = source.removeprefix("tfds:")
@@ -251,9 +249,7 @@ def _read(
     if path.is_dir():
         return from_files(folders.list_folder(path), path.resolve().name)
     if path.suffix.lower() == ".npz":
-        parts = arrays.read_npz(path)
-        _refuse_shared_groups(source, {split: part.groups for split, part in parts.items()})
-        return from_arrays(parts)
+        return from_arrays(_with_groups_apart(source, arrays.read_npz(path)))
     if path.suffix.lower() in TABLE_SUFFIXES:
         return from_files(tables.list_table(path), path.name)
     raise ValueError(

@@ -15,6 +15,7 @@ from deepconv import host
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 16
+_FEWEST_TASKS_AHEAD = 4
 
 
 def thread_count() -> int:
@@ -28,11 +29,11 @@ def ordered_map(
     """Like `map`, with threads that take `chunk` items at a time and run only a little ahead."""
     remaining, threads = iter(items), threads or thread_count()
     pending: collections.deque[Future[list[R]]] = collections.deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="deepconv_reader")
     try:
         while part := list(itertools.islice(remaining, chunk)):
             pending.append(pool.submit(list, map(function, part)))
-            if len(pending) > 2 * threads:
+            if len(pending) > max(2 * threads, _FEWEST_TASKS_AHEAD):
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()

@@ -12,7 +12,7 @@ def check_axes(images: jax.Array | np.ndarray) -> None:
     """Refuses anything but four axes."""
     if images.ndim != 4:
         raise ValueError(
-            f"images must have shape (count, height, width, maps), got {images.shape}; "
+            f"images must have shape (count, height, width, channels), got {images.shape}; "
             "add the missing axes with images[None] or images[..., None]"
         )
 
@@ -34,11 +34,11 @@ def check_real(
     for name in names:
         value = getattr(settings, name)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            raise TypeError(f"{_label(settings, name)} must be a number, got {value!r}")
+            raise TypeError(_must_be("a number", settings, name))
         if not 0 <= float(value) < below or (positive and value == 0):
             limits = "above 0" if positive else "at least 0"
             limits += " and finite" if below == math.inf else f" and below {below:g}"
-            raise ValueError(f"{_label(settings, name)} must be {limits}, got {value!r}")
+            raise ValueError(_must_be(limits, settings, name))
         object.__setattr__(settings, name, float(value))
 
 
@@ -47,19 +47,17 @@ def check_whole(settings: object, *names: str, least: int = 1, odd: bool = False
     for name in names:
         value = getattr(settings, name)
         if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-            raise TypeError(f"{_label(settings, name)} must be a whole number, got {value!r}")
+            raise TypeError(_must_be("a whole number", settings, name))
         if int(value) < least or (odd and value % 2 == 0):
-            limits = f"odd and at least {least}" if odd else f"at least {least}"
-            raise ValueError(f"{_label(settings, name)} must be {limits}, got {value!r}")
+            raise ValueError(_must_be(f"{'odd and ' * odd}at least {least}", settings, name))
         object.__setattr__(settings, name, int(value))
 
 
 def check_flag(settings: object, *names: str) -> None:
     """Requires fields that are True or False, so that a probability is not taken for True."""
     for name in names:
-        value = getattr(settings, name)
-        if not isinstance(value, bool):
-            raise TypeError(f"{_label(settings, name)} must be True or False, got {value!r}")
+        if not isinstance(getattr(settings, name), bool):
+            raise TypeError(_must_be("True or False", settings, name))
 
 
 def cropped_size(crop: int | None, height: int, width: int) -> tuple[int, int]:
@@ -73,5 +71,5 @@ def cropped_size(crop: int | None, height: int, width: int) -> tuple[int, int]:
     return crop, crop
 
 
-def _label(settings: object, name: str) -> str:
-    return f"{type(settings).__name__}.{name}"
+def _must_be(wanted: str, settings: object, name: str) -> str:
+    return f"{type(settings).__name__}.{name} must be {wanted}, got {getattr(settings, name)!r}"

@@ -1,4 +1,4 @@
-"""Random distortions for training."""
+"""Data augmentation: random distortions of the training images."""
 
 import dataclasses
 import math
@@ -12,7 +12,7 @@ from deepconv.image.checks import check_batch, check_flag, check_real, check_who
 from deepconv.image.resample import Border, check_border, warp, warp_masks
 
 # Uniform numbers in [0, 1) for each distortion in use, (count, how many it takes).
-_Draws = dict[str, jax.Array]
+_Samples = dict[str, jax.Array]
 
 _WHOLE_PIXEL = {"shift_pixels", "crop", "flip", "flip_vertical", "quarter_turns"}
 _SUBPIXEL = {"translate", "rotate_degrees", "scale", "shear_degrees", "elastic_alpha"}
@@ -23,10 +23,10 @@ class Distort:
     """Distortions drawn afresh for each image, and applied in one resampling.
 
     Each amount is uniform between minus and plus the setting. Values are not clipped, so that
-    preprocessed, signed maps can be distorted too.
+    preprocessed, signed channels can be distorted too.
 
     Attributes:
-        translate: Shift along each axis, as a share of the output's side.
+        translate: Shift along each axis, as a share of the output's size.
         shift_pixels: Shift along each axis by whole pixels, which does not blur.
         rotate_degrees: Rotation about the centre.
         scale: Each axis is stretched by its own factor, within 1 ± scale.
@@ -36,9 +36,9 @@ class Distort:
         flip: Mirrors half of the images left to right.
         flip_vertical: Mirrors half of the images top to bottom.
         quarter_turns: Turns by 0, 90, 180 or 270 degrees. The output must be square.
-        crop: Side of a square output, cut at a random whole-pixel position.
+        crop: Size of a square output, cut at a random whole-pixel position.
         border: What lies outside the image; see `warp`.
-        cutout: Side of a square, centred on a random pixel, filled with the image's mean colour.
+        cutout: Size of a square, centred on a random pixel, filled with the image's mean colour.
         brightness: Added to every value.
         contrast: Differences from the image's mean are multiplied by a factor within 1 ± contrast.
         colour_noise: Standard deviation of AlexNet's noise (0.1 there): each principal component
@@ -83,7 +83,7 @@ class Distort:
         return f"Distort({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
 
     def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
-        """Distorts a float batch, (count, height, width, maps)."""
+        """Distorts a float batch, (count, height, width, channels)."""
         return self._apply(key, images)[0]
 
     def with_masks(
@@ -93,7 +93,7 @@ class Distort:
 
         Args:
             key: Random key.
-            images: Floats, (count, height, width, maps).
+            images: Floats, (count, height, width, channels).
             masks: Class indices, (count, height, width).
 
         Returns:
@@ -111,26 +111,26 @@ class Distort:
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array] | None]:
         check_batch(images)
         images = jnp.asarray(images)
-        draws = self._draw(key, images.shape)
+        samples = self._sample(key, images.shape)
         positions = None
-        if draws.keys() & (_WHOLE_PIXEL | _SUBPIXEL):
-            positions = self._positions(draws, images.shape)
-            nearest = not draws.keys() & _SUBPIXEL
+        if samples.keys() & (_WHOLE_PIXEL | _SUBPIXEL):
+            positions = self._positions(samples, images.shape)
+            nearest = not samples.keys() & _SUBPIXEL
             images = warp(images, *positions, border=self.border, nearest=nearest)
-        recoloured = self._recolour(draws, images)
+        recoloured = self._recolour(samples, images)
         if self.cutout:
-            recoloured = _cut_out(draws["cutout"], recoloured, self.cutout)
+            recoloured = _cut_out(samples["cutout"], recoloured, self.cutout)
         return recoloured.astype(images.dtype), positions
 
-    def _draw(self, key: jax.Array, shape: tuple[int, ...]) -> _Draws:
+    def _sample(self, key: jax.Array, shape: tuple[int, ...]) -> _Samples:
         """Makes one call to the generator, because each costs several kernel launches."""
-        count, height, width, maps = shape
+        count, height, width, channels = shape
         size = cropped_size(self.crop, height, width)
         needs = {
             **dict.fromkeys(["flip", "flip_vertical", "quarter_turns"], 1),
             **dict.fromkeys(["rotate_degrees", "shear_degrees", "brightness", "contrast"], 1),
             **dict.fromkeys(["translate", "shift_pixels", "scale", "crop", "cutout"], 2),
-            "colour_noise": maps,
+            "colour_noise": channels,
             "elastic_alpha": elastic.noise_size(*size, self.elastic_sigma),
         }
         needs = {name: need for name, need in needs.items() if getattr(self, name)}
@@ -140,7 +140,7 @@ class Distort:
         parts = jnp.split(numbers, np.cumsum(list(needs.values()))[:-1], axis=1)
         return dict(zip(needs, parts, strict=True))
 
-    def _positions(self, draws: _Draws, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    def _positions(self, samples: _Samples, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
         """Returns the source row and column of each output pixel."""
         count, height, width, _ = shape
         new_height, new_width = cropped_size(self.crop, height, width)
@@ -151,58 +151,58 @@ class Distort:
             )
         y = np.arange(new_height, dtype=np.float32)[None, :, None] - (new_height - 1) / 2
         x = np.arange(new_width, dtype=np.float32)[None, None, :] - (new_width - 1) / 2
-        matrix = self._matrix(draws, count)[..., None, None]
-        centre = self._centre(draws, shape)[..., None, None]
+        matrix = self._matrix(samples, count)[..., None, None]
+        centre = self._centre(samples, shape)[..., None, None]
         rows, columns = (matrix[:, a, 0] * y + matrix[:, a, 1] * x + centre[:, a] for a in (0, 1))
         if self.elastic_alpha:
-            noise = _within(draws["elastic_alpha"], self.elastic_alpha)
+            noise = _within(samples["elastic_alpha"], self.elastic_alpha)
             field = elastic.smooth_noise(noise, new_height, new_width, self.elastic_sigma)
             rows, columns = rows + field[:, 0], columns + field[:, 1]
         return rows, columns
 
-    def _matrix(self, draws: _Draws, count: int) -> jax.Array:
+    def _matrix(self, samples: _Samples, count: int) -> jax.Array:
         """Returns (count, 2, 2) maps from output to source, both measured from their centres."""
         y, x = jnp.tile(jnp.eye(2, dtype=jnp.float32)[:, None], (1, count, 1))
         if self.flip:
-            x = jnp.where(draws["flip"] < 0.5, -x, x)
+            x = jnp.where(samples["flip"] < 0.5, -x, x)
         if self.flip_vertical:
-            y = jnp.where(draws["flip_vertical"] < 0.5, -y, y)
+            y = jnp.where(samples["flip_vertical"] < 0.5, -y, y)
         if self.quarter_turns:
-            turns = jnp.floor(4 * draws["quarter_turns"])
+            turns = jnp.floor(4 * samples["quarter_turns"])
             y, x = _rotate(y, x, cos=jnp.abs(turns - 2) - 1, sin=1 - jnp.abs(turns - 1))
         if self.rotate_degrees:
-            angle = _within(draws["rotate_degrees"], math.radians(self.rotate_degrees))
+            angle = _within(samples["rotate_degrees"], math.radians(self.rotate_degrees))
             y, x = _rotate(y, x, cos=jnp.cos(angle), sin=jnp.sin(angle))
         if self.shear_degrees:
-            x = x + y * jnp.tan(_within(draws["shear_degrees"], math.radians(self.shear_degrees)))
+            x = x + y * jnp.tan(_within(samples["shear_degrees"], math.radians(self.shear_degrees)))
         if self.scale:
-            factors = 1 + _within(draws["scale"], self.scale)
+            factors = 1 + _within(samples["scale"], self.scale)
             y, x = y / factors[:, :1], x / factors[:, 1:]
         return jnp.stack([y, x], axis=1)
 
-    def _centre(self, draws: _Draws, shape: tuple[int, ...]) -> jax.Array:
+    def _centre(self, samples: _Samples, shape: tuple[int, ...]) -> jax.Array:
         """Returns the source position, (count, 2), of the output's centre."""
         count, height, width, _ = shape
         size = np.array([cropped_size(self.crop, height, width)], np.float32)
         centre = jnp.tile((size - 1) / 2, (count, 1))
         if self.crop:
-            centre += jnp.floor(draws["crop"] * (np.array([[height, width]]) - size + 1))
+            centre += jnp.floor(samples["crop"] * (np.array([[height, width]]) - size + 1))
         if self.shift_pixels:
             choices = 2 * self.shift_pixels + 1
-            centre += jnp.floor(draws["shift_pixels"] * choices) - self.shift_pixels
+            centre += jnp.floor(samples["shift_pixels"] * choices) - self.shift_pixels
         if self.translate:
-            centre += _within(draws["translate"], self.translate) * size
+            centre += _within(samples["translate"], self.translate) * size
         return centre
 
-    def _recolour(self, draws: _Draws, images: jax.Array) -> jax.Array:
+    def _recolour(self, samples: _Samples, images: jax.Array) -> jax.Array:
         if self.contrast:
             mean = images.mean(axis=(1, 2, 3), keepdims=True)
-            factor = 1 + _within(draws["contrast"], self.contrast)
+            factor = 1 + _within(samples["contrast"], self.contrast)
             images = mean + (images - mean) * factor[:, None, None]
         if self.colour_noise:
-            images += self.colour_noise * _colour_shift(draws["colour_noise"], images)
+            images += self.colour_noise * _colour_shift(samples["colour_noise"], images)
         if self.brightness:
-            images += _within(draws["brightness"], self.brightness)[:, None, None]
+            images += _within(samples["brightness"], self.brightness)[:, None, None]
         return images
 
 
@@ -226,11 +226,11 @@ def _colour_shift(uniform: jax.Array, images: jax.Array) -> jax.Array:
     return (normal @ covariance)[:, None, None]
 
 
-def _cut_out(uniform: jax.Array, images: jax.Array, side: int) -> jax.Array:
+def _cut_out(uniform: jax.Array, images: jax.Array, length: int) -> jax.Array:
     def covered(axis: int) -> jax.Array:
         size = images.shape[1 + axis]
-        offset = jnp.arange(size)[None] - jnp.floor(uniform[:, axis, None] * size) + side // 2
-        return (offset >= 0) & (offset < side)
+        offset = jnp.arange(size)[None] - jnp.floor(uniform[:, axis, None] * size) + length // 2
+        return (offset >= 0) & (offset < length)
 
     square = covered(0)[:, :, None, None] & covered(1)[:, None, :, None]
     return jnp.where(square, images.mean(axis=1).mean(axis=1)[:, None, None], images)

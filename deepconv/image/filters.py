@@ -18,11 +18,11 @@ _SCHARR = np.array([3, 10, 3]) / 16
 class Conorm(Step):
     """Contrast normalisation by a difference of Gaussians (Ciresan et al., 2012).
 
-    Each map is filtered alone. The result is scaled so that zero is 0.5 and three times the image's
-    RMS response reaches 0 or 1, and is clipped there. The paper gives only the size.
+    Each channel is filtered alone. With `rms` over the whole image, the result is
+    `clip(0.5 + response / (6 * rms), 0, 1)`. The paper gives only the size.
 
     Attributes:
-        size: The filter's side, odd.
+        size: The filter's size, odd.
         centre_sigma: Standard deviation of the Gaussian that is added, in pixels.
         surround_sigma: That of the Gaussian that is subtracted.
         floor: The least RMS response to divide by, so that a flat image stays flat.
@@ -43,21 +43,21 @@ class Conorm(Step):
             )
 
     def apply(self, images: jax.Array) -> jax.Array:
-        rows, maps = _as_rows(images), images.shape[-1]
-        centre = _blur(rows, maps, _gaussian(self.size, self.centre_sigma))
-        response = centre - _blur(rows, maps, _gaussian(self.size, self.surround_sigma))
+        rows, channels = _as_rows(images), images.shape[-1]
+        centre = _blur(rows, channels, _gaussian(self.size, self.centre_sigma))
+        response = centre - _blur(rows, channels, _gaussian(self.size, self.surround_sigma))
         return jnp.clip(0.5 + _to_unit_rms(response, self.floor) / 6, 0, 1).reshape(images.shape)
 
 
 @dataclasses.dataclass(frozen=True)
 class LocalContrastNorm(Step):
-    """Local contrast normalisation of each map (Jarrett et al., 2009). The result is signed.
+    """Local contrast normalisation of each channel (Jarrett et al., 2009). The result is signed.
 
     It subtracts the Gaussian-weighted local mean. It then divides by the local RMS of what is left,
-    or by the map's average of that where it is larger, so that flat areas are not amplified.
+    or by the channel's average of that where it is larger, so that flat areas are not amplified.
 
     Attributes:
-        size: The window's side, odd.
+        size: The window's size, odd.
         sigma: The Gaussian's standard deviation, in pixels.
         floor: The least divisor.
     """
@@ -72,9 +72,9 @@ class LocalContrastNorm(Step):
 
     def apply(self, images: jax.Array) -> jax.Array:
         window = _gaussian(self.size, self.sigma)
-        rows, maps = _as_rows(images), images.shape[-1]
-        centred = rows - _blur(rows, maps, window)
-        spread = jnp.sqrt(_blur(centred**2, maps, window))
+        rows, channels = _as_rows(images), images.shape[-1]
+        centred = rows - _blur(rows, channels, window)
+        spread = jnp.sqrt(_blur(centred**2, channels, window))
         average = spread.mean(axis=1).reshape(images[:, 0].shape).mean(axis=1, keepdims=True)
         least = jnp.tile(jnp.maximum(average, self.floor), (1, 1, images.shape[2]))
         return (centred / jnp.maximum(spread, least)).reshape(images.shape)
@@ -82,7 +82,7 @@ class LocalContrastNorm(Step):
 
 @dataclasses.dataclass(frozen=True)
 class GlobalContrastNorm(Step):
-    """Gives each image, all maps together, mean 0 and standard deviation 1.
+    """Gives each image, all channels together, mean 0 and standard deviation 1.
 
     Attributes:
         floor: The least divisor, so that a flat image stays flat.
@@ -101,16 +101,16 @@ class GlobalContrastNorm(Step):
 
 @dataclasses.dataclass(frozen=True)
 class EdgeMaps(Step):
-    """Joins 3x3 derivatives to the raw maps (Ciresan et al., IJCAI 2011): 3 maps become 15.
+    """Appends 3x3 derivatives (Ciresan et al., IJCAI 2011): 3 channels become 15.
 
     The order is raw, Sobel down, Sobel across, Scharr down, Scharr across. A step from 0 to 1
     gives 1.
     """
 
     def apply(self, images: jax.Array) -> jax.Array:
-        rows, maps = _as_rows(images), images.shape[-1]
+        rows, channels = _as_rows(images), images.shape[-1]
         edges = [
-            _filter(rows, maps, *kernels).reshape(images.shape)
+            _filter(rows, channels, *kernels).reshape(images.shape)
             for smooth in (_SOBEL, _SCHARR)
             for kernels in ((_DIFFERENCE, smooth), (smooth, _DIFFERENCE))
         ]
@@ -119,14 +119,14 @@ class EdgeMaps(Step):
 
 @dataclasses.dataclass(frozen=True)
 class HatMaps(Step):
-    """Joins Mexican-hat responses to the raw maps (Ciresan et al., IJCAI 2011): 2 maps become 6.
+    """Appends Mexican-hat responses (Ciresan et al., IJCAI 2011): 2 channels become 6.
 
     The hat is a difference of Gaussians with sigmas size / 18 and size / 6, scaled so that a step
     from 0 to 1 peaks at 1. The order is raw, on-centre (the response's positive part) and
     off-centre (its negative part, made positive).
 
     Attributes:
-        size: The filter's side, odd: 21 for NORB, 13 for CIFAR-10.
+        size: The filter's size, odd: 21 for NORB, 13 for CIFAR-10.
 
     Example:
         >>> HatMaps(21)(jnp.ones((1, 96, 96, 2))).shape
@@ -141,8 +141,8 @@ class HatMaps(Step):
     def apply(self, images: jax.Array) -> jax.Array:
         centre, surround = (_gaussian(self.size, self.size / parts) for parts in (18, 6))
         gain = 1 / float(np.cumsum(centre - surround).max())
-        rows, maps = _as_rows(images), images.shape[-1]
-        hat = _blur(rows, maps, centre) - _blur(rows, maps, surround)
+        rows, channels = _as_rows(images), images.shape[-1]
+        hat = _blur(rows, channels, centre) - _blur(rows, channels, surround)
         response = gain * hat.reshape(images.shape)
         return jnp.concatenate([images, jnp.maximum(response, 0), jnp.maximum(-response, 0)], -1)
 
@@ -157,18 +157,18 @@ def _gaussian(size: int, sigma: float) -> np.ndarray:
 
 
 def _as_rows(images: jax.Array) -> jax.Array:
-    """Joins columns and maps in one axis, which is long enough for XLA to vectorise."""
-    count, height, width, maps = images.shape
-    return images.reshape(count, height, width * maps)
+    """Joins columns and channels in one axis, which is long enough for XLA to vectorise."""
+    count, height, width, channels = images.shape
+    return images.reshape(count, height, width * channels)
 
 
-def _blur(rows: jax.Array, maps: int, weights: np.ndarray) -> jax.Array:
-    return _filter(rows, maps, weights, weights)
+def _blur(rows: jax.Array, channels: int, weights: np.ndarray) -> jax.Array:
+    return _filter(rows, channels, weights, weights)
 
 
-def _filter(rows: jax.Array, maps: int, down: np.ndarray, across: np.ndarray) -> jax.Array:
-    """Correlates each map with the outer product of two odd-sized kernels."""
-    return _correlate(_correlate(rows, across, axis=2, stride=maps), down, axis=1, stride=1)
+def _filter(rows: jax.Array, channels: int, down: np.ndarray, across: np.ndarray) -> jax.Array:
+    """Correlates each channel with the outer product of two odd-sized kernels."""
+    return _correlate(_correlate(rows, across, axis=2, stride=channels), down, axis=1, stride=1)
 
 
 def _correlate(x: jax.Array, weights: np.ndarray, *, axis: int, stride: int) -> jax.Array:

@@ -1,7 +1,7 @@
 """Contrast methods that remap intensities (Ciresan et al., Neural Networks, 2012).
 
-Images with three maps are taken for sRGB, and only their Lab lightness changes. In any others each
-map is treated alone. Inputs and results lie in [0, 1].
+Images with three channels are taken for sRGB, and only their Lab lightness changes. In any others
+each channel is treated alone. Inputs and results lie in [0, 1].
 """
 
 import dataclasses
@@ -82,8 +82,8 @@ class Clahe(Step):
 
     def _equalise(self, plane: jax.Array) -> jax.Array:
         levels = jnp.round(plane * (_BINS - 1)).astype(jnp.int32)
-        grid = [min(self.tiles, side) for side in plane.shape]
-        tile = [math.ceil(side / count) for side, count in zip(plane.shape, grid, strict=True)]
+        grid = [min(self.tiles, length) for length in plane.shape]
+        tile = [math.ceil(length / count) for length, count in zip(plane.shape, grid, strict=True)]
         tables = self._tables(levels, grid, tile).ravel()
         result = jnp.zeros_like(plane)
         for row, row_weight in _nearest_tiles(plane.shape[0], grid[0], tile[0]):
@@ -137,9 +137,9 @@ def _equalise(plane: jax.Array) -> jax.Array:
     return jnp.where(span > _FLAT, blended, plane)
 
 
-def _nearest_tiles(size: int, count: int, side: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _nearest_tiles(size: int, count: int, length: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Returns, along one axis, the tiles before and after each pixel, and their weights."""
-    before, weight = np.divmod(np.arange(size, dtype=np.float32) / side - 0.5, 1)
+    before, weight = np.divmod(np.arange(size, dtype=np.float32) / length - 0.5, 1)
     return [
         (np.clip(before + step, 0, count - 1).astype(np.int32), share)
         for step, share in enumerate([1 - weight, weight])

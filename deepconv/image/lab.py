@@ -21,11 +21,11 @@ _KNEE = 6 / 29  # where CIELAB's cube root gives way to a straight line
 
 
 def map_intensity(function: Callable[[jax.Array], jax.Array], images: jax.Array) -> jax.Array:
-    """Transforms the Lab lightness of images with three maps, and each map of any others.
+    """Transforms the Lab lightness of images with three channels, and each channel of any others.
 
     Args:
         function: Takes and returns planes in [0, 1], (planes, height, width).
-        images: Floats, (count, height, width, maps), clipped here to [0, 1].
+        images: Floats, (count, height, width, channels), clipped here to [0, 1].
 
     Returns:
         Images of the same shape, in [0, 1].

@@ -24,10 +24,10 @@ def warp(
     border: Border = "edge",
     nearest: bool = False,
 ) -> jax.Array:
-    """Resamples all the maps of each image at the given positions.
+    """Resamples all the channels of each image at the given positions.
 
     Args:
-        images: Floats, (count, height, width, maps).
+        images: Floats, (count, height, width, channels).
         rows: The row that each output pixel reads, (count, new height, new width). Whole numbers
             are pixel centres.
         columns: Likewise, the column.
@@ -36,7 +36,7 @@ def warp(
         nearest: Takes the nearest pixel instead of interpolating bilinearly.
 
     Returns:
-        (count, new height, new width, maps).
+        (count, new height, new width, channels).
 
     Example:
         >>> image = jnp.array([0.0, 1.0]).reshape(1, 1, 2, 1)
@@ -94,13 +94,13 @@ def _fold(index: jax.Array, size: int, border: Border) -> jax.Array:
 
 
 def _read(images: jax.Array, rows: jax.Array, columns: jax.Array, border: Border) -> jax.Array:
-    count, height, width, maps = images.shape
+    count, height, width, channels = images.shape
     inner_rows, inner_columns = _fold(rows, height, border), _fold(columns, width, border)
     values = jax.vmap(
         lambda pixels, index: pixels.at[index].get(
             mode="promise_in_bounds", wrap_negative_indices=False
         )
-    )(images.reshape(count, height * width, maps), inner_rows * width + inner_columns)
+    )(images.reshape(count, height * width, channels), inner_rows * width + inner_columns)
     if border == "zero":
         inside = (inner_rows == rows) & (inner_columns == columns)
         return jnp.where(inside[..., None], values, 0)

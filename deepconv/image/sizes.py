@@ -16,7 +16,7 @@ class Pad(Step):
     """Centres the image in a square of zeros. An odd pixel goes to the bottom and the right.
 
     Attributes:
-        side: The square's side.
+        side: The square's size.
 
     Example:
         >>> Pad(29)(jnp.ones((1, 28, 28, 1))).shape

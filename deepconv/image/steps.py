@@ -11,9 +11,9 @@ import numpy as np
 
 from deepconv.image.checks import check_axes, check_batch
 
-# Values in one piece of a data set: few enough for a CPU's cache, enough to occupy a GPU briefly.
-_PIECE_VALUES = 2**19
-_PIECE_IMAGES = 512  # histograms take the same room however small the image
+# Values in one chunk of a data set: few enough for a CPU's cache, enough to occupy a GPU briefly.
+_CHUNK_VALUES = 2**19
+_CHUNK_IMAGES = 512  # histograms take the same room however small the image
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Step(abc.ABC):
     """
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """Transforms a float batch, (count, height, width, maps), into a float32 one."""
+        """Transforms a float batch, (count, height, width, channels), into a float32 one."""
         check_batch(images)
         return _apply(self, images)
 
@@ -60,7 +60,7 @@ def to_float(images: jax.Array | np.ndarray, peak: float = 255) -> jax.Array:
 
 
 def preprocess(steps: Sequence[Step], images: jax.Array) -> jax.Array:
-    """Applies steps, in order, to a float batch of shape (count, height, width, maps)."""
+    """Applies steps, in order, to a float batch of shape (count, height, width, channels)."""
     for step in steps:
         if not isinstance(step, Step):
             raise TypeError(f"steps must be values such as Histeq() or Pad(29), got {step!r}")
@@ -69,32 +69,32 @@ def preprocess(steps: Sequence[Step], images: jax.Array) -> jax.Array:
 
 
 def preprocess_all(steps: Sequence[Step], images: np.ndarray, *, peak: float = 255) -> np.ndarray:
-    """Scales and preprocesses any number of raw images, piece by piece, on the default device.
+    """Scales and preprocesses any number of raw images, chunk by chunk, on the default device.
 
     It compiles once, and needs a fixed amount of memory beside its input and its result.
 
     Args:
         steps: Applied in order.
-        images: uint8 or uint16, (count, height, width, maps). It may be a memory map.
+        images: uint8 or uint16, (count, height, width, channels). It may be a memory map.
         peak: The raw value that stands for 1.
 
     Returns:
-        A float32 NumPy array, (count, new height, new width, new maps).
+        A float32 NumPy array, (count, new height, new width, new channels).
     """
     check_axes(images)
     steps, shape = tuple(steps), images.shape[1:]
     one_image = jax.ShapeDtypeStruct((1, *shape), images.dtype)
     new_shape = _from_raw.eval_shape(steps, one_image, peak).shape[1:]
-    fit = _PIECE_VALUES // max(math.prod(shape), math.prod(new_shape))
-    size = max(1, min(len(images), fit, _PIECE_IMAGES))
+    fit = _CHUNK_VALUES // max(math.prod(shape), math.prod(new_shape))
+    size = max(1, min(len(images), fit, _CHUNK_IMAGES))
     result = np.empty((len(images), *new_shape), np.float32)
-    # The last piece overlaps the one before it, so that all have one shape.
+    # The last chunk overlaps the one before it, so that all have one shape.
     starts = [min(start, len(images) - size) for start in range(0, len(images), size)]
-    pieces = (_from_raw(steps, images[start : start + size], peak) for start in starts)
-    ahead = next(pieces, None)
+    chunks = (_from_raw(steps, images[start : start + size], peak) for start in starts)
+    ahead = next(chunks, None)
     for start in starts:
-        piece, ahead = ahead, next(pieces, None)  # computed while this one is copied
-        result[start : start + size] = piece
+        chunk, ahead = ahead, next(chunks, None)  # computed while this one is copied
+        result[start : start + size] = chunk
     return result
 
 

@@ -1,4 +1,4 @@
-"""Fixed views of an image, whose predictions are averaged at test time."""
+"""Test-time augmentation: fixed views of an image, whose predictions are averaged."""
 
 import dataclasses
 
@@ -13,7 +13,7 @@ class Views:
     """Test-time views. The first is always the centred, unmirrored one.
 
     Attributes:
-        crop: Side of the square cut from the centre; None keeps the whole image.
+        crop: Size of the square cut from the centre; None keeps the whole image.
         flip: Adds the left-right mirror image of every view.
         shift_pixels: Adds the two views shifted this far along the main diagonal. The border is
             mirrored.
@@ -43,7 +43,7 @@ class Views:
         return (1 + 2 * bool(self.shift_pixels) + 4 * self.corners) * (1 + self.flip)
 
     def __call__(self, images: jax.Array) -> jax.Array:
-        """Turns (count, height, width, maps) into (views, count, new height, new width, maps)."""
+        """Turns an NHWC batch into (views, count, new height, new width, channels)."""
         check_batch(images)
         height, width = cropped_size(self.crop, *images.shape[1:3])
         bottom, right = images.shape[1] - height, images.shape[2] - width

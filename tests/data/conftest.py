@@ -47,3 +47,12 @@ def save(tmp_path, noise):
         return path
 
     return save
+
+
+@pytest.fixture
+def pictures(save, noise):
+    """Three images, saved as img/007, img/b.png and img/c.png."""
+    pixels = noise(3, 8, 8, 3)
+    for name, image in zip(["007", "b.png", "c.png"], pixels, strict=True):
+        save(f"img/{name}", image, format="PNG")
+    return pixels

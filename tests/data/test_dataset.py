@@ -7,16 +7,7 @@ import pytest
 
 from deepconv import data
 from deepconv.data import Dataset, limits
-
-
-def numbered(labels, **options):
-    """A data set whose images hold their own index."""
-    images = np.arange(len(labels), dtype=np.uint16).reshape(-1, 1, 1, 1)
-    return Dataset(images, labels, **options)
-
-
-def rows(dataset):
-    return dataset.images[:].ravel().tolist()
+from tests.data.helpers import numbered, rows
 
 
 @pytest.mark.parametrize(
@@ -101,6 +92,6 @@ def test_the_embedded_digits_are_balanced_and_unchanged():
 
 
 def test_importing_takes_no_heavy_library():
-    heavy = ["jax", "PIL", "scipy", "requests", "grain", "tensorflow_datasets", "imagecodecs"]
+    heavy = ["jax", "PIL", "scipy", "requests", "tensorflow_datasets", "imagecodecs"]
     code = f"import sys, deepconv.data; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

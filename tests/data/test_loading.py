@@ -3,10 +3,6 @@ import pytest
 from deepconv import data
 
 
-def names(dataset):
-    return [dataset.classes[label] for label in dataset.labels]
-
-
 def test_a_folder_named_like_a_published_set_is_never_swapped_for_it(save, tmp_path, monkeypatch):
     save("svhn/a/1.png")
     save("svhn/b/1.png")

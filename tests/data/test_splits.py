@@ -1,17 +1,7 @@
 import numpy as np
 import pytest
 
-from deepconv.data import Dataset
-
-
-def numbered(labels, **options):
-    """A data set whose images hold their own index."""
-    images = np.arange(len(labels), dtype=np.uint16).reshape(-1, 1, 1, 1)
-    return Dataset(images, labels, **options)
-
-
-def rows(dataset):
-    return dataset.images[:].ravel().tolist()
+from tests.data.helpers import numbered, rows
 
 
 def test_limit_balances_a_sorted_file():

@@ -30,10 +30,9 @@ def test_data_over_the_budget_streams_the_same_pixels(both):
 def test_an_endless_stream_stops_when_closed(both):
     batches = data.stream(both[1], itertools.repeat(np.arange(2)))
     next(batches)
-    (worker,) = [thread for thread in threading.enumerate() if "grain" in thread.name]
+    workers = [thread for thread in threading.enumerate() if "deepconv_reader" in thread.name]
     batches.close()
-    worker.join(10)
-    assert not worker.is_alive()
+    assert workers and not any(worker.is_alive() for worker in workers)
 
 
 def test_a_file_that_changes_is_noticed(both, save, tmp_path):

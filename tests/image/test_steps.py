@@ -222,7 +222,7 @@ def test_preprocess_all_works_on_all_signs_in_small_pieces_of_one_shape():
         (lambda: im.Resize(8.5, 8), "Resize.height must be a whole number"),
         (lambda: im.Pad(20)(glyphs()), "use Resize"),
         (lambda: im.NormalizeWidth(29)(glyphs()), "28 wide"),
-        (lambda: im.Histeq()(glyphs()[0]), "count, height, width, maps"),
+        (lambda: im.Histeq()(glyphs()[0]), "count, height, width, channels"),
         (lambda: im.preprocess([im.Histeq], glyphs()), r"such as Histeq\(\)"),
         (lambda: im.preprocess_all([], glyphs()), "uint8 or uint16"),
     ],

@@ -160,7 +160,6 @@ class OnDemand:
 
 
 def test_streamed_data_gives_the_same_weights(fit, train, model, gap):
-    pytest.importorskip("grain")
     streamed = fit(train=dc.data.Dataset(OnDemand(train.images), train.labels))
     assert gap(streamed, model) < 1e-5
     np.testing.assert_allclose(losses(streamed), losses(model), rtol=1e-5)

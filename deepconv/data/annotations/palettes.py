@@ -111,12 +111,11 @@ def match(
     """Names the values in `legend` as does a model with these `classes` and this `palette`."""
     colours = legend.colours
     are_greys = all(name == colour and name.isdigit() for name, colour in colours.items())
-    if not classes or not (palette or legend.indices):
+    is_as_trained = bool(palette) and colours.items() <= palette.items()
+    if not classes or not (palette or legend.indices) or is_as_trained:
         names = {name: name for name in colours}
     elif not palette:
         names = _without_palette(legend, classes, ignored_name(ignore))
-    elif colours.items() <= palette.items():
-        names = {name: name for name in colours}
     elif are_greys and not set(colours) <= set(palette.values()):
         # They are indices, as `predict` writes them.
         return Match(dict(colours), dict(palette))

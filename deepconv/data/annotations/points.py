@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data.names import check_spellings, class_name, listed, split_named
+from deepconv.data.names import listed
 from deepconv.data.sources import tables
 
 BACKGROUND = "background"
@@ -44,38 +44,29 @@ _CHANCE_OF_PIXELS = 0.01
 
 
 class Point(NamedTuple):
-    """A line of the table. One that names only an image says that it has no object.
-
-    Attributes:
-        position: (row, column) of the object, or of its box's top left corner.
-        box: The (height, width) of its box, or zeros.
-    """
+    """An object. For a box, `top` and `left` are its corner; a plain point has no size."""
 
     line: int
-    path: str
-    split: str | None
-    group: str
-    label: str = ""
-    position: tuple[float, float] | None = None
-    box: tuple[float, float] = (0, 0)
+    label: str
+    top: float
+    left: float
+    height: float
+    width: float
 
 
-def read_points(table: Path) -> list[Point]:
-    """Reads the lines under the headings."""
+def read_points(table: Path) -> tuple[list[tables.Row], dict[int, Point]]:
+    """The rows, and the object on each line. A line with a path alone has none."""
     if not (layout := _layout(table)):
         raise ValueError(
             f"{table} does not say which columns hold the points. Head them 'path', 'x', 'y' and, "
             "for several classes, 'label'."
         )
     place = next(names for names in _PLACES if layout.columns.keys() >= set(names))
-    points = [_point(table, line, cell, place) for line, cell in layout.rows(table)]
-    if not points:
-        raise ValueError(f"{table} lists no points. Add a line of path, x and y for each.")
-    labels = {point.label: f"line {point.line}" for point in reversed(points) if point.position}
-    check_spellings(table, labels)
-    if BACKGROUND in map(str.casefold, labels):
+    rows = layout.rows(table)
+    marked = [row for row in rows if not row.path or any(row.cells[name] for name in place[:2])]
+    if any(row.label.casefold() == BACKGROUND for row in marked):
         raise ValueError(f"{table} has the label {BACKGROUND!r}, which is wherever no point is.")
-    return points
+    return rows, {row.line: _point(table, row, place) for row in marked}
 
 
 def in_pixels(
@@ -85,8 +76,7 @@ def in_pixels(
     counts = [len(own) for own in marks]
     points = [point for own in marks for point in own]
     size = np.repeat(sizes, counts, axis=0)
-    corners = np.array([point.position for point in points], float).reshape(-1, 2)
-    boxes = np.array([point.box for point in points], float).reshape(-1, 2)
+    corners, boxes = np.hsplit(np.array([point[2:] for point in points], float).reshape(-1, 4), 2)
     if (boxes == size).all():  # The columns tell the image's size.
         boxes[:] = 0
     if points and units is None:
@@ -139,30 +129,21 @@ def _layout(table: Path) -> tables.Layout | None:
     return tables.with_headings(tables.read_lines(table), _HEADINGS, required)
 
 
-def _point(table: Path, line: int, cell: dict[str, str], place: tuple[str, ...]) -> Point:
-    split = split_named(cell.get("split", ""))
-    if "split" in cell and not split:
-        raise ValueError(
-            f"{table}, line {line}: {cell['split']!r} is no split. Write train, validation or test."
-        )
-    point = Point(line, cell["path"], split, cell.get("group", ""))
-    if cell["path"] and not any(cell[name] for name in place[:2]):
-        return point
+def _point(table: Path, row: tables.Row, place: tuple[str, ...]) -> Point:
     try:
-        at = {name: float(cell[name].replace(",", ".")) for name in place}
+        at = {name: float(row.cells[name].replace(",", ".")) for name in place}
     except ValueError:
         at = dict.fromkeys(place, math.nan)
-    label = class_name(cell.get("label", OBJECT))
-    if not (cell["path"] and label and math.isfinite(sum(at.values()))):
+    label = row.label if "label" in row.cells else OBJECT
+    if not (row.path and label and math.isfinite(sum(at.values()))):
         raise ValueError(
-            f"{table}, line {line}: {listed(list(cell.values()))} does not match the headings. "
-            "Give an image, x and y in pixels, and a label if there is a column for it."
+            f"{table}, line {row.line}: {listed(list(row.cells.values()))} does not match the "
+            "headings. Give an image, x and y in pixels, and a label if there is a column for it."
         )
-    row, column = at[place[0]], at[place[1]]
-    box = at.get("height", 0), at.get("width", 0)
+    top, left = at[place[0]], at[place[1]]
     if "bottom" in at:
-        box = at["bottom"] - row, at["right"] - column
-    return point._replace(label=label, position=(row, column), box=box)
+        return Point(row.line, label, top, left, at["bottom"] - top, at["right"] - left)
+    return Point(row.line, label, top, left, at.get("height", 0), at.get("width", 0))
 
 
 def _refuse_relative(table: Path, places: np.ndarray, size: np.ndarray) -> None:

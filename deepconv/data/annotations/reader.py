@@ -14,7 +14,7 @@ from deepconv.data.annotations import masks, objects, pairs, palettes, points
 from deepconv.data.dataset import Dataset, Legend, Splits
 from deepconv.data.io import files
 from deepconv.data.io.decoding import Raster, decode
-from deepconv.data.io.depth import Depth, Wishes, reading_of, traits_of
+from deepconv.data.io.depth import Depth, Wishes, traits_of
 from deepconv.data.names import in_natural_order
 from deepconv.data.sources import tables
 
@@ -64,7 +64,7 @@ class Reader:
 
     @property
     def wishes(self) -> Wishes:
-        """What is fixed of the images' depth: what was given, else that of `like`."""
+        """The channels and scale that were given, or else those of `like`."""
         like = self.like
         shape = like.image_shape if isinstance(like, Dataset) else getattr(like, "input_shape", ())
         channels = shape[2] if self.channels is None and shape else self.channels
@@ -141,20 +141,20 @@ class Reader:
 
     def _from_points(self, table: Path) -> _Found:
         radius = self.chosen("radius")
-        lines = points.read_points(table)
-        base, by_image = _located(table, lines)
-        names = in_natural_order(line.label for line in lines if line.position)
+        rows, by_line = points.read_points(table)
+        base, by_image = tables.by_file(table, rows)
+        names = in_natural_order(point.label for point in by_line.values())
         images = [raster.values for raster in _read_all(_read_image, list(by_image))]
-        marks = [[line for line in own if line.position] for own in by_image.values()]
+        marks = [[by_line[r.line] for r in own if r.line in by_line] for own in by_image.values()]
         places = points.in_pixels(table, marks, [image.shape[:2] for image in images], self.units)
         by_folder = pairs.splits_of(list(by_image), base, "" if base == table.parent else base.name)
         examples = []
         for index, (path, own) in enumerate(by_image.items()):
             numbers = objects.discs(images[index].shape[:2], places[index], radius or RADIUS)
             labels = np.array([0, *(1 + names.index(mark.label) for mark in marks[index])])[numbers]
-            split, group = (_agreed(table, own, column) for column in ("split", "group"))
-            split = split or by_folder[index]
-            examples.append(_Example(split, path, images[index], labels, numbers, group))
+            row = tables.merged(table, own, "split", "group")
+            split = row.split or by_folder[index]
+            examples.append(_Example(split, path, images[index], labels, numbers, row.group))
         reading = {"radius": float(radius)} if radius else {}
         return _Found(examples, (points.BACKGROUND, *names), reading)
 
@@ -165,14 +165,11 @@ def _read_image(content: bytes) -> Raster:
 
 
 def _read_all(read: Callable[[bytes], T], paths: Sequence[Path]) -> list[T]:
-    problems: list[str] = []
     results, pixels = [], 0
-    rows = range(len(paths))
-    for result in files.on_disk(paths).each(rows, lambda _, data: read(data), problems, chunk=1):
+    for result in files.on_disk(paths).each(range(len(paths)), lambda _, b: read(b), chunk=1):
         results.append(result)
         pixels += math.prod(result.values.shape[:2])
         _check_pixels(pixels)
-    files.refuse_unreadable(problems)
     return results
 
 
@@ -199,34 +196,6 @@ def _misfit(mask: masks.Mask, image: Raster) -> str:
             " it could lie on the stored or on the upright image; save both upright, with no tag"
         )
     return ""
-
-
-def _located(table: Path, lines: list[points.Point]) -> tuple[Path, dict[Path, list[points.Point]]]:
-    """The folder that the table's paths start from, and the lines of each image."""
-    locate = tables.locator()
-    base = tables.base_folder(table, [line.path for line in lines], "train", locate)
-    by_image: dict[Path, list[points.Point]] = {}
-    missing = {}
-    for line in lines:
-        if len(found := locate(base, line.path)) == 1:
-            by_image.setdefault(found[0], []).append(line)
-        else:
-            missing[line.path] = tables.unlocated(table, line.line, line.path, base, found)
-    files.refuse_unreadable(list(missing.values()))
-    return base, by_image
-
-
-def _agreed(table: Path, own: Sequence[points.Point], column: str) -> str:
-    """The split or group that the lines of one image give; empty if none does."""
-    given = ""
-    for line in own:
-        value = getattr(line, column) or given
-        if given and value != given:
-            raise ValueError(
-                f"{table}, line {line.line}: {line.path} is in two {column}s. Keep it in one."
-            )
-        given = value
-    return given
 
 
 def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
@@ -257,6 +226,6 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
         peak=depth.peak,
         files=[str(example.path) for example in examples],
         instances=instances,
-        reading=found.reading | reading_of(depth),
+        reading=found.reading | depth.reading,
         legend=found.legend,
     )

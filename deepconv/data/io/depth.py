@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Depth(NamedTuple):
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if self.peak <= 255 else np.uint16)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What a model must remember of this, beside its channels and peak."""
+        return {"value_range": list(self.value_range)} if self.value_range else {}
 
     def checked(self, pixels: np.ndarray) -> np.ndarray:
         """A file's values as uint8 or uint16. Refuses those that seem to have another scale."""
@@ -124,7 +129,7 @@ class Depth(NamedTuple):
 
 
 class Wishes(NamedTuple):
-    """What the caller fixed of the images' size and `Depth`; the rest follows from the data."""
+    """The size and `Depth` that the caller asked for. Whatever is None follows from the data."""
 
     size: tuple[int, int] | None = None
     channels: int | None = None
@@ -144,11 +149,12 @@ class Wishes(NamedTuple):
             low = 0.0 if 0 <= low <= high / 2 else low
             value_range = [low, high if high > low else low + 1]
         peak = _FLOAT_PEAK if value_range else peak_for(extremes.max()) if len(extremes) else 255
-        return Depth(
-            channels if self.channels is None else self.channels,
-            peak if self.peak is None else self.peak,
-            value_range,
-        )
+        return self.over(Depth(channels, peak, value_range))
+
+    def over(self, depth: Depth) -> Depth:
+        """`depth`, with whatever was asked for in its place."""
+        asked = {name: getattr(self, name) for name in Depth._fields}
+        return depth._replace(**{name: value for name, value in asked.items() if value is not None})
 
 
 def traits_of(pixels: np.ndarray) -> Traits:
@@ -167,11 +173,6 @@ def traits_of(pixels: np.ndarray) -> Traits:
 def peak_for(brightest: float) -> int:
     """Returns the top of the smallest bit depth, over 8, that holds a 16-bit value."""
     return (1 << max(9, int(brightest).bit_length())) - 1
-
-
-def reading_of(depth: Depth) -> dict[str, list[float]]:
-    """What a model must remember of a depth, beside its channels and peak."""
-    return {"value_range": list(depth.value_range)} if depth.value_range else {}
 
 
 def _refuse_outliers(pixels: np.ndarray, outside: np.ndarray, low: float, high: float) -> None:

@@ -122,14 +122,14 @@ class Encoded:
         self,
         rows: Sequence[int],
         use: Callable[[int, bytes], T],
-        problems: list[str],
+        problems: list[str] | None = None,
         *,
         chunk: int = _MOST_FILES_A_TASK,
     ) -> Iterator[T]:
         """Yields `use(position in rows, content)` in order, computed on all cores.
 
-        A file on which that fails yields nothing, and adds a line to `problems`. A thread takes
-        at most `chunk` files at a time.
+        A file on which that fails yields nothing, and adds a line to `problems`; without that
+        list, one error at the end names them all. A thread takes at most `chunk` files at a time.
         """
 
         def attempt(position: int) -> T | _Problem:
@@ -142,11 +142,14 @@ class Encoded:
                 return _Problem(f"{self.names[rows[position]]}: {reason}")
 
         chunk = min(chunk, len(rows) // (4 * parallel.thread_count()) + 1)
+        failures = [] if problems is None else problems
         for outcome in parallel.ordered_map(attempt, range(len(rows)), chunk=chunk):
             if isinstance(outcome, _Problem):
-                problems.append(outcome)
+                failures.append(outcome)
             else:
                 yield outcome
+        if problems is None:
+            refuse_unreadable(failures)
 
 
 class _Problem(str):

@@ -6,10 +6,10 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from deepconv.data import lazy
 from deepconv.data.io.decoding import decode
 from deepconv.data.io.depth import Depth, Traits, traits_of
 from deepconv.data.io.files import Encoded, PathLike, as_list, on_disk, refuse_unreadable
@@ -42,7 +42,8 @@ def read_images(
     Raises:
         ValueError: Naming every file that cannot be read.
     """
-    return ImageFiles(on_disk(as_list(paths)), Form(tuple(shape), peak, False, value_range))[:]
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range))
+    return ImageFiles(on_disk(as_list(paths)), form)[:]
 
 
 def read_in_parts(
@@ -57,7 +58,7 @@ def read_in_parts(
     Raises:
         ValueError: After all that can be read has been yielded, naming every other file.
     """
-    form = Form(tuple(shape), peak, False, value_range)
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range))
     files = ImageFiles(on_disk(paths), form)
     traits: Counter[Traits] = Counter()
     problems: list[str] = []
@@ -89,42 +90,30 @@ def read_picture(
         depth = Depth(channels, peak, value_range)
         return depth.convert(depth.checked(pixels))
 
-    problems: list[str] = []
-    images = list(on_disk([path]).each([0], convert, problems))
-    refuse_unreadable(problems)
-    return images[0]
+    (image,) = on_disk([path]).each([0], convert)
+    return image
 
 
-class ImageFiles:
-    """`LazyImages` that are decoded each time they are indexed."""
+class ImageFiles(lazy.OnDemand):
+    """Images that are decoded each time they are indexed."""
 
     def __init__(self, encoded: Encoded, form: Form) -> None:
+        super().__init__(len(encoded.names), form.shape, form.depth.dtype)
         self._encoded, self._form = encoded, form
-        self._rows = np.arange(len(encoded.names))
-        self.shape = (len(encoded.names), *form.shape)
-        self.dtype = form.depth.dtype
         self.spectra: np.ndarray | None = None
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        rows = self._rows[index]
-        problems: list[str] = []
-        _, images = self.read(rows.ravel().tolist(), Counter(), problems)
-        refuse_unreadable(problems)
-        return images.reshape(*rows.shape, *self._form.shape)
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        return self.read(rows.tolist(), Counter())[1]
 
     def read(
-        self, rows: Sequence[int], traits: Counter[Traits], problems: list[str]
+        self, rows: Sequence[int], traits: Counter[Traits], problems: list[str] | None = None
     ) -> tuple[list[int], np.ndarray]:
         """Those of the rows that can be read, and their images.
 
-        The traits of every file that decodes are added to `traits`, and a line on every file that
-        fails to `problems`.
+        The traits of every file that decodes are added to `traits`. `problems` is `Encoded.each`'s.
         """
         images = np.empty((len(rows), *self._form.shape), self.dtype)
-        found, min_size = [], max(self._form.shape[:2])
+        found, min_size = [], max(self._form.size)
 
         def place(position: int, content: bytes) -> int:
             pixels = decode(content, min_size=min_size).as_image()
@@ -146,7 +135,7 @@ class ImageFiles:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        hasher = hashlib.sha256(f"{self._form}{self._form.value_range or ''}".encode())
+        hasher = hashlib.sha256(f"{self._form}{self._form.depth.value_range or ''}".encode())
         for index in range(len(self)):
             hasher.update(os.fsencode(self._encoded.stamp(index)) + b"\0")
         return hasher.hexdigest()

@@ -1,8 +1,6 @@
 """Brings images of any size to the form that a network takes."""
 
 import dataclasses
-import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,39 +10,36 @@ from deepconv.data.io.depth import Depth
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What every image of a data set is made into. Its repr is part of fingerprints.
+    """What every image of a data set is made into.
 
     Attributes:
-        shape: (height, width, channels).
-        peak: As for `Depth`.
+        size: (height, width).
+        depth: The channels and the scale.
         crop: Whether an image of other proportions loses its ends, instead of getting margins.
-        value_range: As for `Depth`.
     """
 
-    shape: tuple[int, ...]
-    peak: int = 255
+    size: tuple[int, ...]
+    depth: Depth
     crop: bool = False
-    value_range: Sequence[float] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         limits.check_input_shape(self.shape)
-        if not 0 < self.peak <= 65535:
-            raise ValueError(f"peak={self.peak} must lie from 1 to 65535.")
+        if not 0 < self.depth.peak <= 65535:
+            raise ValueError(f"peak={self.depth.peak} must lie from 1 to 65535.")
 
-    @classmethod
-    def of(cls, size: Sequence[int], depth: Depth) -> "Form":
-        """The form with this (height, width) and this depth."""
-        return cls((*size, depth.channels), depth.peak, value_range=depth.value_range)
+    def __repr__(self) -> str:
+        """Part of fingerprints, so it must not change."""
+        return f"Form(shape={self.shape}, peak={self.depth.peak}, crop={self.crop})"
 
-    @functools.cached_property
-    def depth(self) -> Depth:
-        return Depth(self.shape[2], self.peak, self.value_range)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.size, self.depth.channels)
 
     def fit(self, pixels: np.ndarray) -> np.ndarray:
         """Converts one image, (height, width, channels), keeping its proportions."""
         pixels = self.depth.checked(pixels)
-        if pixels.shape[:2] != self.shape[:2]:
-            pixels = (_cropped if self.crop else _with_margins)(pixels, *self.shape[:2])
+        if pixels.shape[:2] != self.size:
+            pixels = (_cropped if self.crop else _with_margins)(pixels, *self.size)
         return self.depth.convert(pixels)
 
 

@@ -23,6 +23,7 @@ from deepconv.data.sets import (
     svhn,
 )
 from deepconv.data.sets.downloads import SAMPLE_SUFFIX
+from deepconv.data.sets.provenance import from_tfds
 from deepconv.data.sources import tfds
 
 
@@ -42,14 +43,18 @@ class Entry(NamedTuple):
 
 # What comes before a slash is the name of the subfolder.
 CATALOGUE = {
-    "mnist": Entry(mnist.read, "mnist", mnist.read_tfds),
+    "mnist": Entry(mnist.read, "mnist", partial(from_tfds, "MNIST", mnist.COUNTS)),
     "mnist_sample": Entry(mnist.read_sample),
-    "cifar10": Entry(cifar.read_10, "cifar10", partial(cifar.read_tfds, "CIFAR-10")),
-    "cifar100": Entry(cifar.read_100, "cifar100", partial(cifar.read_tfds, "CIFAR-100")),
+    "cifar10": Entry(cifar.read_10, "cifar10", partial(from_tfds, "CIFAR-10", cifar.COUNTS)),
+    "cifar100": Entry(cifar.read_100, "cifar100", partial(from_tfds, "CIFAR-100", cifar.COUNTS)),
     "norb": Entry(norb.read, "smallnorb", norb.read_tfds),
     "gtsrb": Entry(gtsrb.read),
     "gtsrb/first_phase": Entry(gtsrb.read_first_phase),
-    "svhn": Entry(svhn.read, "svhn_cropped", svhn.read_tfds),
+    "svhn": Entry(
+        svhn.read,
+        "svhn_cropped",
+        svhn.read_tfds,
+    ),
     **{f"emnist/{split}": Entry(partial(emnist.read, split)) for split in emnist.SPLITS},
     **{f"letters/{task}": Entry(partial(letters.read, task)) for task in letters.TASKS},
     "casia": Entry(casia.read),

@@ -2,13 +2,13 @@
 
 import functools
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.sets import downloads
-from deepconv.data.sets.provenance import from_tfds, identified
+from deepconv.data.sets.provenance import identified
 
 _MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
 DOWNLOAD_10 = downloads.Download(
@@ -22,19 +22,11 @@ DOWNLOAD_100 = downloads.Download(
     _MIRRORS,
 )
 _CLASSES_10 = (
-    "airplane",
-    "automobile",
-    "bird",
-    "cat",
-    "deer",
-    "dog",
-    "frog",
-    "horse",
-    "ship",
-    "truck",
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
 )
 _FINGERPRINTS_10 = ("819be31dd277e150", "10f08cbbf1e9f5f3")
-_COUNTS = (50_000, 10_000)
+COUNTS = (50_000, 10_000)
 _RECORDS_AT_ONCE = 100
 
 
@@ -52,7 +44,7 @@ def read_10(folder: Path) -> Splits:
         end -= len(batch)
     train = Dataset(images, labels, _CLASSES_10)
     official = (train.fingerprint, test.fingerprint) == _FINGERPRINTS_10
-    return identified("CIFAR-10", train, test, counts=_COUNTS, official=official)
+    return identified("CIFAR-10", train, test, counts=COUNTS, official=official)
 
 
 def read_100(folder: Path) -> Splits:
@@ -62,12 +54,7 @@ def read_100(folder: Path) -> Splits:
     (text,) = downloads.read_or_fetch(folder, ["fine_label_names.txt"], lambda f: f.read(), fetched)
     train, test = (Dataset(images, labels, text.decode().split()) for images, labels in parts)
     balanced = np.bincount(train.labels).tolist() == [500] * 100
-    return identified("CIFAR-100", train, test, counts=_COUNTS, official=balanced)
-
-
-def read_tfds(name: str, builder: Any) -> Splits:
-    """Reads a TFDS copy of either set."""
-    return from_tfds(name, builder, counts=_COUNTS)
+    return identified("CIFAR-100", train, test, counts=COUNTS, official=balanced)
 
 
 def _parse(label_bytes: int, file: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:

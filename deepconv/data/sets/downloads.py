@@ -86,27 +86,27 @@ def _try_mirrors(folder: Path, download: Download) -> list[str]:
     """
     partial = folder / f".{download.name}{files.PARTIAL}"
     partial.touch()
+    algorithm, _, checksum = download.checksum.rpartition(":")
     queue = collections.deque(mirror + download.name for mirror in download.mirrors)
     failures: dict[str, str] = {}
-    setbacks: collections.Counter[str] = collections.Counter()
-    furthest: collections.Counter[str] = collections.Counter()
+    setbacks, furthest = collections.Counter[str](), collections.Counter[str]()
     restarted = set()
     while queue:
         url, start = queue.popleft(), partial.stat().st_size
         time.sleep(PAUSE_SECONDS * setbacks[url] ** 2)
         try:
             resumed = _append(url, partial)
-        except _Interrupted as error:
-            failures[url], size = str(error), partial.stat().st_size
-            has_grown = size > max(start, furthest[url])
-            setbacks[url] = 0 if has_grown else setbacks[url] + 1
-            furthest[url] = max(size, furthest[url]) if has_grown else furthest[url]
-            queue.extend([url] * (setbacks[url] < _TRIES))
-            continue
-        except _Refused as error:
+        except (_Interrupted, ValueError) as error:
             failures[url] = str(error)
+            setbacks[url] += 1
+            if (size := partial.stat().st_size) > max(start, furthest[url]):
+                setbacks[url], furthest[url] = 0, size
+            if isinstance(error, _Interrupted) and setbacks[url] < _TRIES:
+                queue.append(url)
             continue
-        if _has_checksum(partial, download.checksum):
+        with partial.open("rb") as file:
+            digest = hashlib.file_digest(file, algorithm or "sha256").hexdigest()
+        if digest == checksum:
             partial.replace(folder / download.name)
             return []
         partial.write_bytes(b"")
@@ -121,12 +121,8 @@ def _try_mirrors(folder: Path, download: Download) -> list[str]:
     return [f"{url}: {failure}" for url, failure in failures.items()]
 
 
-class _Refused(Exception):
-    """A mirror will not deliver."""
-
-
 class _Interrupted(Exception):
-    """A mirror may deliver if it is asked again."""
+    """A mirror may deliver if it is asked again. One that never will gives a ValueError."""
 
 
 def _append(url: str, partial: Path) -> bool:
@@ -144,7 +140,7 @@ def _append(url: str, partial: Path) -> bool:
                 return True
             if status not in (200, 206):
                 is_passing = status in (408, 429) or status >= 500
-                raise (_Interrupted if is_passing else _Refused)(f"{status} {response.reason}")
+                raise (_Interrupted if is_passing else ValueError)(f"{status} {response.reason}")
             start *= status == 206
             left = response.raw.length_remaining
             total = left and start + left
@@ -155,14 +151,8 @@ def _append(url: str, partial: Path) -> bool:
             ):
                 while file.tell() < _MOST_BYTES and (chunk := response.raw.read1(_CHUNK_BYTES)):
                     bar.update(file.write(chunk))
-    except ValueError as error:  # First: an unusable proxy or address is a RequestException too.
-        raise _Refused(error) from None
+    except ValueError:  # First: an unusable proxy or address is a RequestException too.
+        raise
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise _Interrupted(error) from None
     return start > 0
-
-
-def _has_checksum(path: Path, checksum: str) -> bool:
-    algorithm, _, expected = checksum.rpartition(":")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm or "sha256").hexdigest() == expected

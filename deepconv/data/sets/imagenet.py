@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from deepconv.data.dataset import Dataset, Splits
+from deepconv.data.io.depth import Depth
 from deepconv.data.io.reading import ImageFiles
 from deepconv.data.io.resize import Form
 from deepconv.data.names import split_named
@@ -12,7 +13,7 @@ from deepconv.data.sources import folders, tfds
 from deepconv.data.sources.listing import Listing, label_indices
 
 # As AlexNet was trained: the shorter side scaled to 256, and the middle square cut out.
-_FORM = Form((256, 256, 3), crop=True)
+_FORM = Form((256, 256), Depth(3), crop=True)
 _COUNTS = (1_281_167, 50_000)
 
 

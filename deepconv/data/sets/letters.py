@@ -35,9 +35,8 @@ _SD19_IMAGE = r"(?P<code>[3-7][0-9a-f])/hsf_(?P<partition>\d)/[^/]+\.png"
 
 def read(task: str, folder: Path) -> Splits:
     """Reads a task from `folder` if SD 19's by_class is there, and else from EMNIST's folder."""
-    return _read_sd19(task, folder) or _read_emnist(
-        task, folder.with_name(folder.name.replace("letters", "emnist"))
-    )
+    emnist_folder = folder.with_name(folder.name.replace("letters", "emnist"))
+    return _read_sd19(task, folder) or _read_emnist(task, emnist_folder)
 
 
 def _read_sd19(task: str, folder: Path) -> Splits | None:
@@ -54,10 +53,8 @@ def _read_sd19(task: str, folder: Path) -> Splits | None:
 
     glyphs = (bytearray(), bytearray())
     labels: tuple[list[int], list[int]] = ([], [])
-    count = 0
-    for converted in parallel.ordered_map(
-        convert, archives.matching(folder, _SD19_IMAGE), chunk=256
-    ):
+    count, files = 0, archives.matching(folder, _SD19_IMAGE)
+    for converted in parallel.ordered_map(convert, files, chunk=256):
         count += 1
         if converted:
             is_test, label, pixels = converted

@@ -1,9 +1,6 @@
 """Membranes in electron micrographs (ISBI 2012), and nuclei (the 2018 Data Science Bowl)."""
 
-import io
-from collections import Counter
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -56,13 +53,13 @@ def read_nuclei(folder: Path) -> Splits:
 
 def _read_slices(folder: Path, split: str) -> Dataset:
     names = [f"{split}-volume.tif", f"{split}-labels.tif"]
-    stacks = archives.read_files(folder, names, _parse)
+    stacks = archives.read_files(folder, names, lambda file: decode(file.read()).values)
     if len(stacks) < 2:
         raise FileNotFoundError(
             f"Put {' and '.join(names)} in {folder}, or the archive that holds them, from "
             f"{_ISBI_ADDRESS}."
         )
-    volume, labels = (stacks[name] for name in names)
+    volume, labels = (np.moveaxis(stacks[name], -1, 0).copy() for name in names)
     if volume.shape != labels.shape or len(volume) < 3:
         raise ValueError(f"The stacks in {folder} have shapes {volume.shape} and {labels.shape}.")
     groups = np.arange(len(volume)) // _SLICES_IN_A_GROUP  # next-door slices look alike
@@ -74,7 +71,6 @@ def _read_listed_nuclei(folder: Path) -> dict[str, Dataset]:
     split_of = dict(line.split(",") for line in _NUCLEI_LIST.read_text().split()[1:])
     images: dict[str, np.ndarray] = {}
     numbers: dict[str, np.ndarray] = {}
-    counts: Counter[str] = Counter()
     for match, content in archives.matching(folder, _NUCLEI_FILE):
         if (name := match["id"]) not in split_of:
             continue
@@ -83,8 +79,8 @@ def _read_listed_nuclei(folder: Path) -> dict[str, Dataset]:
         if match["kind"] == "images":
             images[name] = grey
         else:
-            counts[name] += 1
-            numbers[name] = np.where(grey[..., 0], counts[name], numbers.get(name, 0))
+            earlier = numbers.get(name, np.zeros(()))
+            numbers[name] = np.where(grey[..., 0], earlier.max() + 1, earlier).astype(np.int32)
     splits = {}
     for split in ("train", "test"):
         if names := [n for n, s in split_of.items() if s == split and n in images and n in numbers]:
@@ -94,9 +90,3 @@ def _read_listed_nuclei(folder: Path) -> dict[str, Dataset]:
                 pixels, instances > 0, (BACKGROUND, OBJECT), instances=instances
             )
     return splits
-
-
-def _parse(file: IO[bytes]) -> np.ndarray:
-    import tifffile
-
-    return tifffile.imread(io.BytesIO(file.read()))

@@ -1,14 +1,14 @@
 """MNIST (LeCun, Cortes and Burges), and the IDX format that it shares with EMNIST."""
 
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from deepconv.data.dataset import Dataset, Splits
 from deepconv.data.io import archives
 from deepconv.data.sets import downloads
-from deepconv.data.sets.provenance import from_tfds, identified
+from deepconv.data.sets.provenance import identified
 
 DIGITS = tuple("0123456789")
 _MIRRORS = (
@@ -22,7 +22,8 @@ _SHA256 = {
     "t10k-labels-idx1-ubyte": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
 }
 DOWNLOADS = [downloads.Download(f"{n}.gz", f"sha256:{h}", _MIRRORS) for n, h in _SHA256.items()]
-_COUNTS = (60_000, 10_000)
+COUNTS = (60_000, 10_000)
+_SAMPLE = "MNIST (embedded sample)"
 _FINGERPRINTS = ("d3a28c008b1e3ea8", "9b84f6645df193d9")
 
 
@@ -33,26 +34,17 @@ def read(folder: Path) -> Splits:
         Dataset(images[..., None], labels, DIGITS) for images, labels in (arrays[:2], arrays[2:])
     )
     official = (train.fingerprint, test.fingerprint) == _FINGERPRINTS
-    return identified("MNIST", train, test, counts=_COUNTS, official=official)
+    return identified("MNIST", train, test, counts=COUNTS, official=official)
 
 
 def read_sample(_: Path) -> Splits:
     """Reads the 5,000 + 1,000 digits that come with the package."""
     with np.load(Path(__file__).parent / "embedded" / "mnist_sample.npz") as arrays:
         train, test = (
-            Dataset(
-                arrays[f"{split}_images"],
-                arrays[f"{split}_labels"],
-                source="MNIST (embedded sample)",
-            )
+            Dataset(arrays[f"{split}_images"], arrays[f"{split}_labels"], source=_SAMPLE)
             for split in ("train", "test")
         )
     return Splits(train, test=test)
-
-
-def read_tfds(builder: Any) -> Splits:
-    """Reads a TFDS copy."""
-    return from_tfds("MNIST", builder, counts=_COUNTS)
 
 
 def parse_idx(file: IO[bytes]) -> np.ndarray:

@@ -33,28 +33,20 @@ def identified(
         via: The library whose copy was read, if not the publisher's files.
     """
     found = len(train), len(test)
-    if found == counts and official:
-        note = ""
-    elif found == counts:
+    note = "not the official files"
+    if found == counts:
         known = (description for description, matches in (copies or {}).items() if matches)
-        note = next(known, "not the official files")
+        note = "" if official else next(known, note)
     elif found[0] <= counts[0] and found[1] <= counts[1]:
         note = f"part: {found[0]:,} + {found[1]:,} images"
-    else:
-        note = "not the official files"
     notes = ", ".join(filter(None, [via and f"{via} copy", note]))
     source = f"{name} ({notes})" if notes else name
     is_known_copy = note in (copies or {})
-    train, test = (
-        part.named(
-            source, official=comparable and not note, comparable=comparable and is_known_copy
-        )
-        for part in (train, test)
-    )
-    return Splits(train, test=test)
+    flags = {"official": comparable and not note, "comparable": comparable and is_known_copy}
+    return Splits(train.named(source, **flags), test=test.named(source, **flags))
 
 
-def from_tfds(name: str, builder: Any, *, counts: tuple[int, int], train: str = "train") -> Splits:
+def from_tfds(name: str, counts: tuple[int, int], builder: Any, *, train: str = "train") -> Splits:
     """Reads and identifies the TFDS copy of a set that needs no special treatment."""
     parts = read_listings(tfds.require(builder, train=train), name, Wishes())
     return identified(name, parts["train"], parts["test"], counts=counts, via="TFDS")

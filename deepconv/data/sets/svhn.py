@@ -44,7 +44,7 @@ def read(folder: Path) -> Splits:
 
 def read_tfds(builder: Any) -> Splits:
     """Reads a TFDS copy."""
-    return from_tfds("SVHN with extra", builder, counts=_COUNTS_WITH_EXTRA, train="train+extra")
+    return from_tfds("SVHN with extra", _COUNTS_WITH_EXTRA, builder, train="train+extra")
 
 
 def _joined(files: list[_File]) -> Dataset:
@@ -56,13 +56,11 @@ def _joined(files: list[_File]) -> Dataset:
 def _parse(file: IO[bytes]) -> _File:
     from scipy.io import matlab
 
-    hasher = hashlib.sha256()
-    while content := file.read(1 << 22):
-        hasher.update(content)
+    checksum = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
     file.seek(0)
     try:
         arrays = matlab.loadmat(file)
         images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].ravel().astype(np.int32)
     except (matlab.MatReadError, OSError, KeyError, IndexError) as error:
         raise ValueError(f"it is not a whole MATLAB file of X and y ({error})") from None
-    return _File(images, np.where(labels == 10, 0, labels), hasher.hexdigest() in _SHA256.values())
+    return _File(images, np.where(labels == 10, 0, labels), checksum in _SHA256.values())

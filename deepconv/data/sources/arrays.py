@@ -5,14 +5,13 @@ import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from deepconv.data import lazy, limits
 from deepconv.data.dataset import Dataset
 from deepconv.data.io import archives
-from deepconv.data.io.depth import Depth, Wishes, reading_of
+from deepconv.data.io.depth import Depth, Wishes
 from deepconv.data.io.resize import Form
 from deepconv.data.names import check_spellings, class_name, in_natural_order, listed
 
@@ -59,17 +58,14 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
     """Returns the examples with the size and depth that were wished for."""
     if wishes == Wishes():
         return dataset
-    depth = Depth(dataset.image_shape[2], dataset.peak)
-    depth = depth._replace(**{n: v for n in Depth._fields if (v := getattr(wishes, n)) is not None})
-    form = Form.of(wishes.size or dataset.image_shape[:2], depth)
-    is_same_scale = depth.dtype == np.uint8 or (
-        dataset.peak <= depth.peak and not depth.value_range
-    )
-    if (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype) and is_same_scale:
-        return (
-            dataset if form.peak == dataset.peak else dataclasses.replace(dataset, peak=form.peak)
-        )
-    if dataset.labels.ndim > 1 and form.shape[:2] != dataset.image_shape[:2]:
+    depth = wishes.over(Depth(dataset.image_shape[2], dataset.peak))
+    form = Form(wishes.size or dataset.image_shape[:2], depth)
+    is_same_form = (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype)
+    is_rescaled = depth.dtype != np.uint8 and (dataset.peak > depth.peak or depth.value_range)
+    if is_same_form and not is_rescaled:
+        is_same = depth.peak == dataset.peak
+        return dataset if is_same else dataclasses.replace(dataset, peak=depth.peak)
+    if dataset.labels.ndim > 1 and form.size != dataset.image_shape[:2]:
         raise ValueError(f"{dataset} cannot be resized, because it has masks. Give no size.")
     images: np.ndarray | _Refitted = _Refitted(dataset.images, form)
     fits = np.prod(images.shape) * depth.dtype.itemsize <= limits.MEMORY_BUDGET
@@ -78,29 +74,21 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
         images = np.concatenate(list(lazy.chunks(images))) if fits else images
     except ValueError as error:
         raise ValueError(f"{dataset} does not suit the shape {form.shape}: {error}.") from None
-    source = dataset.source
-    if (form.shape, depth.dtype) != (dataset.image_shape, dataset.images.dtype):
-        source += f" (as {'x'.join(map(str, form.shape))})"
+    source = dataset.source + ("" if is_same_form else f" (as {'x'.join(map(str, form.shape))})")
     return dataclasses.replace(
-        dataset.named(source), images=images, peak=form.peak, reading=reading_of(depth)
+        dataset.named(source), images=images, peak=depth.peak, reading=depth.reading
     )
 
 
-class _Refitted:
-    """`LazyImages` that are converted each time they are indexed."""
+class _Refitted(lazy.OnDemand):
+    """Images that are converted each time they are indexed."""
 
     def __init__(self, images: lazy.LazyImages, form: Form) -> None:
+        super().__init__(len(images), form.shape, form.depth.dtype)
         self._images, self._form = images, form
-        self.shape = (len(images), *form.shape)
-        self.dtype = form.depth.dtype
 
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def __getitem__(self, index: Any) -> np.ndarray:
-        images = self._images[index]
-        fitted = [self._form.fit(image) for image in images.reshape(-1, *images.shape[-3:])]
-        return np.array(fitted, self.dtype).reshape(*images.shape[:-3], *self._form.shape)
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([self._form.fit(image) for image in self._images[rows]], self.dtype)
 
     @property
     def fingerprint(self) -> str:

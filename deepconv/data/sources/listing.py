@@ -1,16 +1,16 @@
 """From lists of labelled files to data sets, choosing a size and depth that suit the files."""
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from deepconv.data import copies, limits, splits
 from deepconv.data.dataset import Dataset
 from deepconv.data.io.decoding import decode
-from deepconv.data.io.depth import Traits, Wishes, reading_of, traits_of
+from deepconv.data.io.depth import Traits, Wishes, traits_of
 from deepconv.data.io.files import Encoded, refuse_unreadable
 from deepconv.data.io.reading import ImageFiles
 from deepconv.data.io.resize import Form
@@ -21,8 +21,7 @@ DEFAULT_SIZE = 128
 _FILES_SURVEYED = 256
 
 
-@dataclasses.dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     """Encoded images with a class name each.
 
     Attributes:
@@ -65,11 +64,11 @@ def read_listings(
     sample = splits.spread(labels[first], _FILES_SURVEYED).tolist()
     traits = Counter(listings[first].encoded.each(sample, _survey, []))
     size = wishes.size or (_typical_size(traits) if traits else (1, 1))
-    form = Form.of(size, wishes.depth(traits))
+    form = Form(size, wishes.depth(traits))
 
     images: dict[str, np.ndarray | ImageFiles] = {}
     images[first], traits, problems = _read(listings[first].encoded, form)
-    if (wider := Form.of(size, wishes.depth(traits))) != form:
+    if (wider := Form(size, wishes.depth(traits))) != form:
         # The sample missed the few files that are in colour or brighter.
         form = wider
         del images[first]
@@ -86,9 +85,9 @@ def read_listings(
             classes,
             one.groups,
             source,
-            peak=form.peak,
+            peak=form.depth.peak,
             files=one.encoded.names,
-            reading=reading_of(form.depth),
+            reading=form.depth.reading,
         )
         for split, one in listings.items()
     }

@@ -9,9 +9,9 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from deepconv.data.io import files
 from deepconv.data.names import (
@@ -39,6 +39,21 @@ _END = "\0end"
 _Lines = list[tuple[int, list[str]]]
 
 
+class Row(NamedTuple):
+    """A line of a table. Where it has no cell for a split or a group, that is empty.
+
+    Attributes:
+        cells: The text in each known column.
+    """
+
+    line: int
+    path: str
+    label: str
+    split: str
+    group: str
+    cells: dict[str, str]
+
+
 class Layout(NamedTuple):
     """Where each known column stands, the headings of all, and the lines of examples."""
 
@@ -50,27 +65,30 @@ class Layout(NamedTuple):
         """Returns a line's cell in each known column."""
         return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
 
-    def rows(self, table: Path) -> Iterator[tuple[int, dict[str, str]]]:
-        """Yields the number and the known cells of each line, and names the unknown columns.
+    def rows(self, table: Path) -> list[Row]:
+        """Checks each line, and warns of the unknown columns.
 
         A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
         """
-        groups: dict[str, str] = {}
+        rows, groups = [], dict[str, str]()
         for line, cells in self.lines:
             cell = self.named(cells)
+            split, group = split_named(cell.get("split", "")) or "", cell.get("group", "")
             if any("\n" in text for text in cell.values()) or any(map(_swallows_lines, cells)):
-                raise ValueError(
-                    f"{table}, line {line}: a cell that starts here spans several lines. Close the"
-                    " quote that opens it."
-                )
-            if any(cells[len(self.header) :]):
-                raise ValueError(
-                    f"{table}, line {line}: there are more cells than headings. Put quotes round"
-                    " a name with a separator."
-                )
-            if group := cell.get("group"):
-                cell["group"] = groups.setdefault(loose_name(group), group)
-            yield line, cell
+                problem = "a cell that starts here spans several lines. Close the quote before it"
+            elif any(cells[len(self.header) :]):
+                problem = "there are more cells than headings. Put quotes round any with a comma"
+            elif "split" in cell and not split:
+                problem = f"{cell['split']!r} is no split. Write train, validation or test"
+            else:
+                group = group and groups.setdefault(loose_name(group), group)
+                label = class_name(cell.get("label", ""))
+                rows.append(Row(line, cell["path"], label, split, group, cell))
+                continue
+            raise ValueError(f"{table}, line {line}: {problem}.")
+        if not rows:
+            raise ValueError(f"{table} lists no images. Add a line for each under the headings.")
+        check_spellings(table, {row.label: f"line {row.line}" for row in rows[::-1] if row.label})
         used = self.columns.values()
         if unused := [name for at, name in enumerate(self.header) if name and at not in used]:
             warnings.warn(
@@ -79,80 +97,69 @@ class Layout(NamedTuple):
                 " one value must stay in one split",
                 stacklevel=1,
             )
-
-
-class _Row(NamedTuple):
-    line: int
-    path: str
-    label: str
-    split: str
-    group: str
+        return rows
 
 
 def list_table(table: Path) -> dict[str, Listing]:
     """Lists the images of each split. Without a `split` column, all of them are "train"."""
-    rows = _read_rows(table)
-    check_spellings(table, {row.label: f"line {row.line}" for row in reversed(rows)})
-    locate = locator()
-    first_rows: dict[Path, _Row] = {}
-    listings, missing = {}, []
+    readings = read_lines(table)
+    layout = with_headings(readings, HEADINGS, [{"path", "label"}])
+    rows = (layout or _without_headings(table, readings)).rows(table)
+    if row := next((row for row in rows if not (row.path and row.label)), None):
+        raise ValueError(
+            f"{table}, line {row.line}: {listed(list(row.cells.values()))} lacks a path or a label."
+            " Complete or remove the line."
+        )
+    by_split: dict[str, dict[Path, Row]] = {}
+    for path, own in by_file(table, rows)[1].items():
+        row = merged(table, own, "label", "split", "group")
+        by_split.setdefault(row.split or "train", {})[path] = row
+    return {
+        split: Listing(
+            files.on_disk(list(part)),
+            [row.label for row in part.values()],
+            filled_groups([row.group for row in part.values()], (r.line for r in part.values())),
+        )
+        for split, part in by_split.items()
+    }
+
+
+def by_file(table: Path, rows: Sequence[Row]) -> tuple[Path, dict[Path, list[Row]]]:
+    """The folder that the (last split's) paths start from, and the rows of each image file."""
+    locate, missing = _locator(), {}
+    rows_of: dict[Path, list[Row]] = {}
     for split in dict.fromkeys(row.split for row in rows):
         part = [row for row in rows if row.split == split]
-        base = base_folder(table, [row.path for row in part], split, locate)
-        kept = {}
+        base = _base_folder(table, [row.path for row in part], split or "train", locate)
         for row in part:
-            if len(found := locate(base, row.path)) != 1:
-                missing.append(unlocated(table, row.line, row.path, base, found))
-                continue
-            first = first_rows.setdefault(found[0], row)
-            if (first.label, first.split) != (row.label, row.split):
-                raise ValueError(
-                    f"{table}, lines {first.line} and {row.line}: {row.path} has two labels or is "
-                    "in two splits. Keep one of the lines."
-                )
-            kept[found[0]] = row
-        listings[split] = Listing(
-            files.on_disk(list(kept)),
-            [row.label for row in kept.values()],
-            filled_groups([row.group for row in kept.values()], (r.line for r in kept.values())),
-        )
-    files.refuse_unreadable(missing)
-    return listings
+            if len(found := locate(base, row.path)) == 1:
+                rows_of.setdefault(found[0], []).append(row)
+            else:
+                cause = f"could be {listed([p.name for p in found])}" if found else "not found"
+                where = f"{row.path} (line {row.line} of {table.name})"
+                missing[base, row.path] = f"{where}: {cause} in {base}"
+    files.refuse_unreadable(list(missing.values()))
+    return base, rows_of
+
+
+def merged(table: Path, rows: Sequence[Row], *columns: str) -> Row:
+    """The last of one image's rows, with the value in each of `columns` on which they agree."""
+    agreed: dict[str, Any] = {}
+    for column in columns:
+        lines = {value: row.line for row in rows if (value := getattr(row, column))}
+        if len(lines) > 1:
+            first, second, *_ = lines.values()
+            raise ValueError(
+                f"{table}, lines {first} and {second}: {rows[0].path} has two {column}s. Keep one."
+            )
+        agreed[column] = next(iter(lines), "")
+    return rows[-1]._replace(**agreed)
 
 
 def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | None:
     """`groups` with one of its own, after its number, for each image that has none."""
     filled = [group or f"{NO_GROUP}{number}" for group, number in zip(groups, numbers, strict=True)]
     return filled if any(groups) else None
-
-
-def unlocated(table: Path, line: int, cell: str, base: Path, found: Sequence[Path]) -> str:
-    """Says why a cell does not name exactly one file."""
-    cause = f"could be {listed([path.name for path in found])}" if found else "not found"
-    return f"{cell} (line {line} of {table.name}): {cause} in {base}"
-
-
-def _read_rows(table: Path) -> list[_Row]:
-    readings = read_lines(table)
-    layout = with_headings(readings, HEADINGS, [{"path", "label"}])
-    layout = layout or _without_headings(table, readings)
-    rows = []
-    for line, cell in layout.rows(table):
-        label, split = class_name(cell["label"]), split_named(cell.get("split", "train"))
-        if not (cell["path"] and label):
-            raise ValueError(
-                f"{table}, line {line}: {listed(list(cell.values()))} lacks a path or a label. "
-                "Complete or remove the line."
-            )
-        if not split:
-            raise ValueError(
-                f"{table}, line {line}: the split is {cell['split']!r}. Write train, validation "
-                "or test."
-            )
-        rows.append(_Row(line, cell["path"], label, split, cell.get("group", "")))
-    if not rows:
-        raise ValueError(f"{table} lists no images. Add a line of path and label for each.")
-    return rows
 
 
 def read_lines(table: Path) -> list[_Lines]:
@@ -235,7 +242,7 @@ def _without_headings(table: Path, readings: list[_Lines]) -> Layout:
     )
 
 
-def base_folder(
+def _base_folder(
     table: Path, paths: Sequence[str], split: str, locate: Callable[[Path, str], list[Path]]
 ) -> Path:
     """Returns the folder that paths start from: the table's, or one inside it such as images/."""
@@ -257,7 +264,7 @@ def base_folder(
     return folders[0] if folders else table.parent
 
 
-def locator() -> Callable[[Path, str], list[Path]]:
+def _locator() -> Callable[[Path, str], list[Path]]:
     """Returns a finder of the files that a cell can mean: in any case, or with a suffix added."""
 
     @functools.cache

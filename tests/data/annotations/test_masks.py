@@ -11,6 +11,7 @@ import deepconv as dc
 from deepconv import data
 from deepconv.data.annotations import masks, palettes
 from deepconv.data.annotations.objects import discs
+from tests.data.helpers import save
 
 THIRDS = np.repeat([0, 1, 2], 4).astype(np.uint8)[None].repeat(10, 0)
 
@@ -22,14 +23,6 @@ WHITE_FIRST = np.array([[255, 255, 255], [0, 0, 0]], np.uint8)
 
 
 PALETTE = {"0": "0", "1": "#ff0000", "2": "#0000ff"}
-
-
-def save(path, pixels, palette=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image = Image.fromarray(pixels)
-    if palette is not None:
-        image.putpalette(palette.ravel().tolist())
-    image.save(path)
 
 
 def folder_with(root, *drawn, palettes=(None, None)):

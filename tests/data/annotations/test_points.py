@@ -1,16 +1,8 @@
 import numpy as np
 import pytest
-from PIL import Image
 
 from deepconv import data
-
-
-def save(path, pixels, palette=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image = Image.fromarray(pixels)
-    if palette is not None:
-        image.putpalette(palette.ravel().tolist())
-    image.save(path)
+from tests.data.helpers import save
 
 
 def test_a_split_column_keeps_test_points_out_of_training(tmp_path):
@@ -54,8 +46,8 @@ def test_points_from_a_spreadsheet(tmp_path):
         ("path,x,y,label\n1.png,5,5,Cell\n1.png,9,9,cell", "one way"),
         ("1.png,5,5", "Head them"),
         ("path,x,y,split\n1.png,5,5,later", "'later' is no split"),
-        ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "line 3.*two splits"),
-        ("path,x,y,group\n1.png,5,5,a\n1.png,9,9,b", "line 3.*two groups"),
+        ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "lines 2 and 3.*two splits"),
+        ("path,x,y,group\n1.png,5,5,a\n1.png,9,9,b", "lines 2 and 3.*two groups"),
         ("path,x,y\n1.png,0.5,0.25", "in pixels"),
         ('path,x,y,label\n1.png,5,5,"a\n1.png,9,9,b', "line 2.*Close the quote"),
         ('path,x,y,note\n1.png,5,5,"a\n1,9,9,b\n', "line 2.*Close the quote"),

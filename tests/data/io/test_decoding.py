@@ -1,25 +1,11 @@
-import io
-
 import imagecodecs
 import numpy as np
 import pytest
-import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from deepconv import data
-
-DEEP = np.array([[0, 300], [1000, 4000]], np.uint16)
-
-
-def read(path, shape, **options):
-    return data.read_images([path], shape, **options)[0]
-
-
-def tiff(array, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, array, **options)
-    return file.getvalue()
+from tests.data.helpers import DEEP, read, tiff
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "gif"])

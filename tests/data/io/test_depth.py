@@ -5,12 +5,7 @@ from numpy.testing import assert_array_equal
 
 from deepconv import data
 from deepconv.data.annotations import palettes
-
-DEEP = np.array([[0, 300], [1000, 4000]], np.uint16)
-
-
-def read(path, shape, **options):
-    return data.read_images([path], shape, **options)[0]
+from tests.data.helpers import DEEP, read
 
 
 def test_depths_are_converted_by_their_full_scale(save):

@@ -1,23 +1,12 @@
-import io
 import struct
 
 import numpy as np
 import pytest
-import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
 from deepconv import data
-
-
-def read(path, shape, **options):
-    return data.read_images([path], shape, **options)[0]
-
-
-def tiff(array, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, array, **options)
-    return file.getvalue()
+from tests.data.helpers import read, tiff
 
 
 def test_other_proportions_get_margins_and_lose_nothing(save):

@@ -3,18 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from deepconv import data
-
-
-def names(dataset):
-    return [dataset.classes[label] for label in dataset.labels]
-
-
-@pytest.fixture
-def pictures(save, noise):
-    pixels = noise(3, 8, 8, 3)
-    for name, image in zip(["007", "b.png", "c.png"], pixels, strict=True):
-        save(f"img/{name}", image, format="PNG")
-    return pixels
+from tests.data.helpers import names
 
 
 @pytest.mark.parametrize(

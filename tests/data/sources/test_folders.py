@@ -3,10 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from deepconv import data
-
-
-def names(dataset):
-    return [dataset.classes[label] for label in dataset.labels]
+from tests.data.helpers import names
 
 
 def test_what_systems_leave_in_folders_is_ignored(save, tmp_path):

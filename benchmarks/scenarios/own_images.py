@@ -1,5 +1,6 @@
 """The `deepconv` command on folders of image files, with no flags, beside PyTorch."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from benchmarks.runner import timing
 from benchmarks.runner.timing import Record
 from benchmarks.scenarios import image_files
 from benchmarks.sides.with_deepconv import precisions, untrained
-from deepconv.cli import classify
+from deepconv.cli import tasks
 from deepconv.data import parallel
 
 _CHOSEN = "Images", "Input size", "Network", "Distortions", "Epochs", "Batch size", "Optimiser"
@@ -95,8 +96,8 @@ def label(folder: Path, data: str, images: int) -> Iterator[Record]:
     layers = describe(model.net.steps, model.input_shape)
 
     def ours(precision: str) -> None:
-        for paths, part in dc.data.read_in_parts(dc.data.find_images(test), model.input_shape):
-            list(classify.answers(model, paths, part, precision))
+        options = argparse.Namespace(precision=precision)
+        list(tasks.of_model(model).answers(model, dc.data.find_images(test), options))
 
     for precision in precisions():
         ours(precision)

@@ -4,7 +4,7 @@ import argparse
 import json
 
 import deepconv as dc
-from deepconv.cli import classify, facts, flags, pixels, reports, tasks
+from deepconv.cli import facts, flags, reports, tasks
 
 EXAMPLES = """
   deepconv evaluate model more_photos --report=errors.html
@@ -31,22 +31,20 @@ def run(options: argparse.Namespace) -> None:
     if options.report:
         reports.check_target(options.report, overwrite=options.overwrite)
     model = dc.load(options.model)
-    if isinstance(model.task, dc.tasks.Reconstruct):
-        raise ValueError(f"{options.model} has learned no classes yet; give it to train as --init")
-    tasks.check_flags(options, task := tasks.of_model(model))
-    steps = classify if task == "classify" else pixels
+    model.trained_for.check_predicts()
+    tasks.check_flags(options, handler := tasks.of_model(model))
     seen = dc.data.Seen.load(options.model)
-    data = steps.load_test(options, model)
+    data = handler.read_test(options, model)
     result = dc.evaluate(model, data, key=jax.random.key(0))
-    overlap = reports.overlap(model, data, result, seen)
+    overlap = reports.overlap(data, result, seen)
     path = reports.write_evaluation(options, model, data, train=seen, evaluation=result)
     reading = {name: value for name, value in data.reading.items() if name != "palette"}
     if options.json:
-        figures = {"error": result.error, "count": result.count, **steps.figures(result)}
+        figures = {"error": result.error, "count": result.count, **handler.figures(result)}
         print(json.dumps(figures | overlap | reading | {"report": path and str(path)}))
     else:
         facts.show(facts.of_reading(reading))
-        print(f"Error: {steps.summary(result)}")
+        print(f"Error: {result.summary()}")
         reports.print_unseen(overlap)
         if path:
             print(f"Report: {path}")

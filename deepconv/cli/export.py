@@ -3,7 +3,7 @@
 import argparse
 
 import deepconv as dc
-from deepconv.cli import flags, tasks
+from deepconv.cli import flags
 
 EXAMPLES = """
   deepconv export model --onnx=model.onnx
@@ -20,6 +20,6 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     model = dc.load(options.model)
     model.export(options.onnx, overwrite=options.overwrite)
-    sides = model.input_shape[:2] if tasks.of_model(model) == "classify" else ("height", "width")
-    shape = ", ".join(map(str, (*sides, model.input_shape[2])))
+    size = ("height", "width") if model.trained_for.scans else model.input_shape[:2]
+    shape = ", ".join(map(str, (*size, model.input_shape[2])))
     print(f"Wrote {options.onnx}: {model.pixel_type} images (batch, {shape}) to probabilities")

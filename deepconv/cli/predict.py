@@ -5,12 +5,11 @@ import csv
 import io
 import re
 import sys
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, flags, reports, scanning, tasks
+from deepconv.cli import flags, reports, tasks
 
 EXAMPLES = """
   deepconv predict model picture.jpg
@@ -42,33 +41,29 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = dc.load(options.model)
-    tasks.check_flags(options, task := tasks.of_model(model))
+    model.trained_for.check_predicts()
+    tasks.check_flags(options, handler := tasks.of_model(model))
     if options.csv:
         reports.check_target(options.csv, overwrite=options.overwrite)
-    for folder in filter(None, (options.masks, options.overlays)):
-        files.check_writable(folder)
     paths = dc.data.find_images(options.paths)
-    scale = tasks.scale_of(model)
-    parts = [_encoded([scanning.COLUMNS.get(task, classify.COLUMNS)])]
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(handler.columns(model))
     count, unreadable = 0, None
     try:
-        if task == "classify":
-            for read, images in dc.data.read_in_parts(paths, model.input_shape, **scale):
-                parts.append(_encoded(classify.answers(model, read, images, options.precision)))
-                count += len(read)
-        else:
-            for rows in scanning.answers(model, paths, options):
-                parts.append(_encoded(rows))
-                count += 1
+        for rows in handler.answers(model, paths, options):
+            table.writerows(map(as_text, row) for row in rows)
+            count += 1
     except ValueError as error:
         if not count:
             raise
         unreadable = error
+    content = text.getvalue().encode(errors="surrogateescape")
     if options.csv:
-        files.write_new(options.csv, b"".join(parts), overwrite=options.overwrite)
+        files.write_new(options.csv, content, overwrite=options.overwrite)
         print(f"Labelled {count:,} of {len(paths):,} files: {options.csv}")
     else:
-        sys.stdout.buffer.writelines(parts)
+        sys.stdout.buffer.write(content)
         sys.stdout.flush()
     if unreadable:
         raise unreadable
@@ -78,9 +73,3 @@ def as_text(cell: str | float) -> str | float:
     """Puts an apostrophe before a name that a spreadsheet would take for a formula."""
     risky = isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell)
     return f"'{cell}" if risky else cell
-
-
-def _encoded(rows: Iterable[Sequence[str | float]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
-    return text.getvalue().encode(errors="surrogateescape")

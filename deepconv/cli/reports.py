@@ -12,7 +12,7 @@ REPORT = "report.html"
 
 
 def overlap(
-    model: "dc.model.Predictor", data: "dc.data.Dataset", result: Any, seen: "dc.data.Seen | None"
+    data: "dc.data.Dataset", result: "dc.tasks.Result", seen: "dc.data.Seen | None"
 ) -> dict[str, Any]:
     """Warns of examples that training gave away. Returns their count, and the error of the rest."""
     if seen is None or not (shared := seen.covers(data)).any():
@@ -22,8 +22,7 @@ def overlap(
         " copies or groups; expect a higher error on new ones",
         stacklevel=1,
     )
-    error = dc.plots.reports.error_without(shared, model, data, result)
-    return {"seen_count": int(shared.sum()), "unseen_error": error}
+    return {"seen_count": int(shared.sum()), "unseen_error": result.error_without(shared)}
 
 
 def print_unseen(figures: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import facts, flags, pixels, tasks
+from deepconv.cli import facts, flags, tasks
 from deepconv.cli.train import holds_run
 from deepconv.table import Table
 
@@ -45,11 +45,9 @@ def run(options: argparse.Namespace) -> None:
         _show_model(model)
         figure = options.png and dc.plots.filters(model)
     else:
-        tasks.check_flags(options, task := options.task or tasks.of_files(options.data))
-        if task == "classify":
-            splits = dc.data.load_splits(options.data, data_dir=options.data_dir)
-        else:
-            splits = dc.data.loading.for_training(options.data, pixels.read(options, task))
+        handler = tasks.HANDLERS[options.task or tasks.of_files(options.data)]
+        tasks.check_flags(options, handler)
+        splits = handler.read(options)
         facts.show(facts.of_data(splits))
         _show_classes(splits)
         figure = options.png and _samples(splits.train)
@@ -89,15 +87,12 @@ def _class_counts(data: "dc.data.Dataset") -> "np.ndarray":
 
 
 def _show_model(model: "dc.model.Predictor") -> None:
-    task, first = tasks.of_model(model), model.members[0]
+    handler, first = tasks.of_model(model), model.members[0]
     facts.show(
         {
-            "Task": "" if task == "classify" else task,
-            "Input size" if task == "classify" else "Window": facts.size(
-                model.input_shape, model.peak
-            ),
+            **handler.facts(model),
+            handler.input_name: facts.size(model.input_shape, model.peak),
             "Classes": f"{len(model.classes):,}: {dc.data.names.listed(model.classes, 100)}",
-            "Threshold": f"{model.threshold:g}" if task == "detect" else "",
             **facts.of_reading(first.reading),
             "Committee": f"{len(model.members)} nets" * isinstance(model, dc.Committee),
         }
@@ -114,8 +109,7 @@ def _show_model(model: "dc.model.Predictor") -> None:
                 "Validation": "" if error is None else f"{error:.2f}% error",
             }
         )
-    if isinstance(first.net, dc.nets.Network):
-        print(f"\n{first.net.table(first.net_input_shape)}")
+    print(f"\n{first.net.table(first.net_input_shape)}")
 
 
 def _samples(data: "dc.data.Dataset") -> "Figure":

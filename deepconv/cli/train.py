@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import json
 import warnings
 from collections.abc import Sequence
@@ -11,7 +10,8 @@ from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import classify, facts, flags, pixels, reports, spelling, tasks
+from deepconv.cli import facts, flags, reports, spelling, tasks
+from deepconv.cli.tasks.images import Handler, scale_of
 
 EXAMPLES = """
   deepconv train photos --out=model
@@ -74,8 +74,8 @@ def run(options: argparse.Namespace) -> None:
     leads = jax.process_index() == 0
     _check_folder(options.out)
     start = dc.load(options.init) if options.init else None
-    options.task = options.task or _default_task(options.data, start)
-    tasks.check_flags(options, options.task)
+    handler = _handler(options, start)
+    tasks.check_flags(options, handler)
     net = None if options.net is None else dc.nets.parse(options.net)
     preprocessing = [spelling.steps(text) for text in options.preprocess or []]
     size = options.committee or len(preprocessing) or (len(start.members) if start else 1)
@@ -84,22 +84,20 @@ def run(options: argparse.Namespace) -> None:
 
     ancestors = _seen_by(options.init) if options.init else None
     form = _form(options, start, None if preprocessing else net)
-    if options.task == "classify":
-        splits = classify.load(options, form, ancestors)
-    else:
-        parts = pixels.read(options, options.task, start, **form)
-        splits = pixels.held_out(dc.data.loading.for_training(options.data, parts), ancestors)
+    splits = handler.read(options, start, **form)
+    if handler.needs_held_out(splits):
+        splits = dc.data.Splits(*dc.training.hold_out(splits.train, seen=ancestors), splits.test)
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
         source = start.members[number % len(start.members)] if start else None
-        recipes.append(_recipe(options, splits.train, source, net=net, preprocess=steps))
+        recipes.append(_recipe(options, handler, splits.train, source, net=net, preprocess=steps))
     if leads:
         _announce(splits, recipes)
 
     key = jax.random.key(options.seed)
     # Scanning the validation images after every epoch would take longer than the training.
-    watched = splits.validation if options.task == "classify" else None
+    watched = None if recipes[0].task.scans else splits.validation
     shared = {"validation": watched, "workdir": options.out, "devices": options.devices}
     model: dc.Model | dc.Committee
     if size > 1 or options.committee:
@@ -119,19 +117,21 @@ def holds_run(folder: Path) -> bool:
     return any((own / folders.IDENTITY).exists() for own in (folder, folders.of_member(folder, 0)))
 
 
-def _default_task(source: str, start: "dc.model.Predictor | None") -> str:
-    """That of the model to go on from. Masks and points are never taken for classes."""
-    task = tasks.of_model(start) if start else "classify"
-    if task == "classify" and (seeming := tasks.of_files(source)) != "classify":
+def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") -> Handler:
+    """That of --task, or of the model to go on from. Masks and points are not taken for classes."""
+    if options.task:
+        return tasks.HANDLERS[options.task]
+    handler = tasks.of_model(start) if start else tasks.HANDLERS["classify"]
+    if handler.name == "classify" and (seeming := tasks.of_files(options.data)) != "classify":
         found = {
             "segment": "images and their masks. Train with --task=segment or --task=detect",
             "detect": "points. Train with --task=detect",
         }
         raise ValueError(
-            f"{source} seems to hold {found[seeming]}; or with --task=classify, if each image has"
-            " one class"
+            f"{options.data} seems to hold {found[seeming]}; or with --task=classify, if each"
+            " image has one class"
         )
-    return task
+    return handler
 
 
 def _seen_by(folder: Path) -> "dc.data.Seen | None":
@@ -152,13 +152,12 @@ def _conclude(
 
     scored = {"Validation": splits.validation, "Test": splits.test}
     parts = {name: data for name, data in scored.items() if data} or {"Training": splits.train}
-    summary = pixels.summary if model.task else classify.summary
     seen.save(out)
     for name, data in parts.items():
         result = dc.evaluate(model, data, key=jax.random.key(0))
-        print(f"{name} error: {summary(result)}", flush=True)
+        print(f"{name} error: {result.summary()}", flush=True)
         if data is not splits.train:
-            reports.print_unseen(reports.overlap(model, data, result, seen))
+            reports.print_unseen(reports.overlap(data, result, seen))
     title = f"{out.resolve().name}: {name.lower()} set"
     path = out / reports.REPORT
     reports.write_own(path, model, data, evaluation=result, train=seen, title=title)
@@ -182,25 +181,24 @@ def _form(
     return {
         "size": options.size or (shape and shape[:2]),
         "maps": options.maps or (shape and shape[2]),
-        **(tasks.scale_of(start) if start else {}),
+        **(scale_of(start) if start else {}),
         **({"peak": options.peak} if options.peak else {}),
     }
 
 
 def _recipe(
-    options: argparse.Namespace, train: "dc.data.Dataset", start: "dc.Model | None", **given: Any
+    options: argparse.Namespace,
+    handler: Handler,
+    train: "dc.data.Dataset",
+    start: "dc.Model | None",
+    **given: Any,
 ) -> "dc.Recipe":
     given |= {"epochs": options.epochs, "batch_size": options.batch_size}
     given = {name: value for name, value in given.items() if value is not None}
-    make = (
-        classify.recipe
-        if options.task == "classify"
-        else functools.partial(pixels.recipe, options.task)
-    )
-    recipe = make(train, start, given)
+    recipe = handler.recipe(train, start, given)
     if options.distort:  # a crop changes what net suits
         given["distort"] = spelling.distortions(",".join(options.distort), recipe.distort)
-        recipe = make(train, start, given)
+        recipe = handler.recipe(train, start, given)
     if options.rate is None:
         return recipe
     return recipe.replace(optimizer=dataclasses.replace(recipe.optimizer, rate=options.rate))
@@ -208,7 +206,7 @@ def _recipe(
 
 def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
     first = recipes[0]
-    net: Any = first.net
+    net = first.net
     shape = first.net_input_shape(splits.train)
     steps = dict.fromkeys(", ".join(map(repr, recipe.preprocess)) or "none" for recipe in recipes)
     refused = {type(s).__name__ for r in recipes for s in r.preprocess if not s.exports}

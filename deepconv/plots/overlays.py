@@ -14,7 +14,7 @@ from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import objects_of
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
-from deepconv.tasks import Detect, Peaks
+from deepconv.tasks import Peaks
 from deepconv.tasks.matching import match
 
 _LONGEST_SIDE = 2048
@@ -60,23 +60,34 @@ def overlays(model: Predictor, data: Dataset, *, count: int = 3) -> Figure:
     data = palettes.matched(data.take(slice(count)), model)
     model.check_data(data)
     step, answers = _step(data.labels[0], _LONGEST_IN_A_FIGURE), []
+    draw = {"detect": _draw_peaks}.get(model.trained_for.kind, _draw_classes)
     for picture, (mask, instances) in zip(data.images[:], objects_of(data), strict=True):
-        rgb, shown = _backdrop(picture[::step, ::step]), mask[::step, ::step]
-        if isinstance(model.task, Detect):
-            peaks, objects = model.detect(picture), instances[::step, ::step]
-            hits = match(peaks, mask, instances)
-            missed = ~np.isin(objects, instances[peaks.y, peaks.x][hits])
-            rgb[missed & (objects > 0) & (_neighbours(objects) != objects).any(0)] = _WRONG
-            false = ~hits & (mask[peaks.y, peaks.x] >= 0)
-            colours = np.where(false[:, None], _WRONG, _colours(peaks.labels))
-            _mark(rgb, peaks.y // step, peaks.x // step, colours)
-        else:
-            guess = model.scan(picture)[::step, ::step].argmax(-1)
-            rgb = _tinted(rgb, guess)
-            rgb[(guess != shown) & (shown >= 0)] = _WRONG
-        answers.append(_dimmed(rgb, shown))
+        answers.append(_dimmed(draw(model, picture, mask, instances, step), mask[::step, ::step]))
     rows = {"Labelled": _truths(data, step), "Found": answers}
     return _figure(rows, model.classes, {"mistake": _WRONG})
+
+
+def _draw_classes(
+    model: Predictor, picture: np.ndarray, mask: np.ndarray, instances: np.ndarray, step: int
+) -> np.ndarray:
+    guess, shown = model.scan(picture)[::step, ::step].argmax(-1), mask[::step, ::step]
+    rgb = _tinted(_backdrop(picture[::step, ::step]), guess)
+    rgb[(guess != shown) & (shown >= 0)] = _WRONG
+    return rgb
+
+
+def _draw_peaks(
+    model: Predictor, picture: np.ndarray, mask: np.ndarray, instances: np.ndarray, step: int
+) -> np.ndarray:
+    rgb, objects = _backdrop(picture[::step, ::step]), instances[::step, ::step]
+    peaks = model.detect(picture)
+    hits = match(peaks, mask, instances)
+    missed = ~np.isin(objects, instances[peaks.y, peaks.x][hits])
+    rgb[missed & (objects > 0) & (_neighbours(objects) != objects).any(0)] = _WRONG
+    false = ~hits & (mask[peaks.y, peaks.x] >= 0)
+    colours = np.where(false[:, None], _WRONG, _colours(peaks.labels))
+    _mark(rgb, peaks.y // step, peaks.x // step, colours)
+    return rgb
 
 
 def _step(picture: np.ndarray, longest: int) -> int:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from deepconv.data import Dataset, Seen
 from deepconv.model import Evaluation, Predictor, evaluate
 from deepconv.plots import errors, lines, page, sheets
 from deepconv.plots.overlays import overlays
-from deepconv.tasks import Detection, Reconstruct, Segmentation
+from deepconv.tasks import Result
 
 MOST_MISTAKES = 48
 MOST_ROWS = 1000
@@ -40,48 +41,31 @@ def report(
         title: The page's heading.
         overwrite: Whether to replace another file at `path`.
     """
-    if isinstance(model.task, Reconstruct):
+    if (sections := _SECTIONS.get(model.trained_for.kind)) is None:
         raise TypeError("an auto-encoder has no classes to report on; draw it with filters(model)")
     evaluation = evaluation or evaluate(model, data)
     seen = Seen.of(train) if isinstance(train, Dataset) else train
     seen = Seen(seen) if isinstance(seen, np.ndarray) else seen
     root = _common_folder([data, seen.data if seen else None])
-    parts = (
-        _scanning(model, data, evaluation)
-        if model.task
-        else _classifying(model, data, evaluation, root)
-    )
-    parts.append(_duplicates(model, data, seen, evaluation, root))
+    parts = [
+        _summary(model, data, evaluation),
+        *sections(model, data, evaluation, root),
+        *_filters(model),
+        _duplicates(data, seen, evaluation, root),
+    ]
     content = page.document(title, parts).encode(errors="backslashreplace")
     files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
     return evaluation
 
 
-def error_without(
-    left_out: np.ndarray, model: Predictor, data: Dataset, evaluation: Any
-) -> float | None:
-    """The error of an evaluation once the marked examples are left out; None if all are."""
-    if left_out.all():
-        return None
-    if isinstance(evaluation, Evaluation):
-        return 100 * float(evaluation.wrong[~left_out].mean())
-    return evaluate(model, data.take(~left_out)).error
-
-
-def _scanning(model: Predictor, data: Dataset, result: Segmentation | Detection) -> list[str]:
+def _scanning(model: Predictor, data: Dataset, result: Result, root: Path) -> list[str]:
     figure = page.picture(overlays(model, data), "Labels, and what was found")
     text = "The first images: their labels above, and the model's answers below."
-    return [
-        _summary(model, data, result),
-        page.section("Overlays", text, figure),
-        *_training(model, None),
-        *_filters(model),
-    ]
+    return [page.section("Overlays", text, figure), *_training(model, None)]
 
 
 def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: Path) -> list[str]:
     return [
-        _summary(model, data, evaluation),
         *_training(model, evaluation),
         page.section(
             "Confusion matrix",
@@ -91,11 +75,18 @@ def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
         _classes(evaluation),
         _mistakes(data, evaluation, root),
         _rejection(evaluation),
-        *_filters(model),
     ]
 
 
-def _summary(model: Predictor, data: Dataset, result: Evaluation | Segmentation | Detection) -> str:
+_SECTIONS: dict[str, Callable[[Predictor, Dataset, Any, Path], list[str]]] = {
+    "classify": _classifying,
+    "segment": _scanning,
+    "detect": _scanning,
+    "predict values": lambda model, *_: _training(model, None),
+}
+
+
+def _summary(model: Predictor, data: Dataset, result: Result) -> str:
     first, figures = model.members[0], result.table()
     rows = [*figures.rows, ("Data", repr(data)), ("Model", repr(first))]
     if first.preprocess:
@@ -182,9 +173,7 @@ def _filters(model: Predictor) -> list[str]:
     return [page.section("Filters", "The kernels of the first trained convolution.", figure)]
 
 
-def _duplicates(
-    model: Predictor, data: Dataset, seen: Seen | None, evaluation: Any, root: Path
-) -> str:
+def _duplicates(data: Dataset, seen: Seen | None, result: Result, root: Path) -> str:
     title = "Duplicates of training images"
     if seen is None:
         return page.section(title, "Not looked for: the training set was not given.")
@@ -195,7 +184,7 @@ def _duplicates(
         f"{shared.sum():,} of these {len(data):,} images are in the training set too, as they are,"
         " as copies or by their group."
     )
-    if (error := error_without(shared, model, data, evaluation)) is not None:
+    if (error := result.error_without(shared)) is not None:
         text += f" Without them the error is {error:.2f}%."
     shown = np.flatnonzero(shared)[:MOST_ROWS]
     header, rows = ["Image", "Label"], [_entry(data, index, root) for index in shown]

@@ -21,7 +21,7 @@ def pack(seeds: Sequence[dc.Committee], results: Sequence[Any], test: Dataset) -
         order = np.argsort(test.groups, kind="stable")
         packed["group_sizes"] = _as_text(np.unique(test.groups, return_counts=True)[1])
     if seeds[0].task:
-        mistakes, chances = zip(*(score.by_example for score in scores), strict=True)
+        mistakes, chances = zip(*(result.by_example for result in results), strict=True)
         return packed | {
             "mistakes": [_as_text(counts[order]) for counts in mistakes],
             "chances": [_as_text(counts[order]) for counts in chances],

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
+from deepconv.settings import Registered
 from deepconv.training.optim.schedules import Linear, Schedule
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _TALL = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Optimizer:
+class Optimizer(Registered):
     """Base class of optimisers.
 
     Attributes:

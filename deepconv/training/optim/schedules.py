@@ -8,9 +8,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from deepconv.settings import Registered
+
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class Schedule(Registered):
     """Base class of schedules."""
 
     def __call__(self, done: jax.Array) -> jax.Array:

@@ -1,30 +1,27 @@
-"""Which --task a model, a data set or a flag is for."""
+"""What the subcommands do differently for each kind of task. Nothing else in them asks which."""
 
 import argparse
 import warnings
 from pathlib import Path
-from typing import Any
 
 import deepconv as dc
+from deepconv.cli.tasks.images import Classify, Handler, PredictValues
+from deepconv.cli.tasks.pixels import Detect, Segment
 
-_TASKS_OF_FLAGS = {
-    **dict.fromkeys(("size", "preprocess"), ("classify",)),
-    **dict.fromkeys(("ignore", "overlays"), ("segment", "detect")),
-    **dict.fromkeys(("radius", "threshold", "background", "units"), ("detect",)),
-    "masks": ("segment",),
+NAMES = ("classify", "segment", "detect")
+"""The values of --task."""
+HANDLERS: dict[str, Handler] = {
+    "classify": Classify(),
+    "segment": Segment(),
+    "detect": Detect(),
+    "predict values": PredictValues(),
+    "reconstruct": Classify(),  # an auto-encoder is the start of a classifier
 }
 
 
-def of_model(model: "dc.model.Predictor") -> str:
-    """The task that `model` was trained for. An auto-encoder is the start of a classifier."""
-    if isinstance(model.task, dc.tasks.Detect):
-        return "detect"
-    return "segment" if isinstance(model.task, dc.tasks.Segment) else "classify"
-
-
-def scale_of(model: "dc.model.Predictor") -> dict[str, Any]:
-    """The arguments by which files are read on the scale that `model` was trained on."""
-    return {"peak": model.peak, "value_range": model.reading.get("value_range")}
+def of_model(model: "dc.model.Predictor") -> Handler:
+    """The handler of the task that `model` was trained for."""
+    return HANDLERS[model.trained_for.kind]
 
 
 def of_files(source: str) -> str:
@@ -44,11 +41,14 @@ def of_files(source: str) -> str:
     return "classify" if is_extra else "detect"
 
 
-def check_flags(options: argparse.Namespace, task: str) -> None:
-    """Refuses a flag that `task` would pass over."""
-    for name, tasks in _TASKS_OF_FLAGS.items():
-        if getattr(options, name, None) is not None and task not in tasks:
-            raise ValueError(f"--{name} is for --task={' or '.join(tasks)}, and this is {task}")
+def check_flags(options: argparse.Namespace, handler: Handler) -> None:
+    """Refuses a flag that the task would pass over."""
+    for flag in sorted({flag for each in HANDLERS.values() for flag in each.flags}):
+        if getattr(options, flag, None) is not None and flag not in handler.flags:
+            takers = [name for name in NAMES if flag in HANDLERS[name].flags]
+            raise ValueError(
+                f"--{flag} is for --task={' or '.join(takers)}, and this is {handler.name}"
+            )
 
 
 def _has_classes(folder: Path) -> bool:

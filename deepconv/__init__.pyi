@@ -10,6 +10,7 @@ from .model import Committee as Committee
 from .model import Comparison as Comparison
 from .model import Evaluation as Evaluation
 from .model import Model as Model
+from .model import calibrate as calibrate
 from .model import compare as compare
 from .model import evaluate as evaluate
 from .model import load as load

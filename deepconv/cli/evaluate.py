@@ -41,6 +41,7 @@ def run(options: argparse.Namespace) -> None:
     reading = {name: value for name, value in data.reading.items() if name != "palette"}
     if options.json:
         figures = {"error": result.error, "count": result.count, **handler.figures(result)}
+        figures["error_interval"] = result.error_interval
         print(json.dumps(figures | overlap | reading | {"report": path and str(path)}))
     else:
         facts.show(facts.of_reading(reading))

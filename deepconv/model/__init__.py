@@ -1,5 +1,6 @@
-"""Trained networks and committees: predict, evaluate, compare, save and load."""
+"""Trained networks and committees: predict, evaluate, calibrate, compare, save and load."""
 
+from deepconv.model.calibration import calibrate
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
 from deepconv.model.evaluation import evaluate
@@ -13,6 +14,7 @@ __all__ = [
     "Evaluation",
     "Model",
     "Predictor",
+    "calibrate",
     "compare",
     "evaluate",
     "load",

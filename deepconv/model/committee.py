@@ -2,7 +2,9 @@
 
 import html
 from collections.abc import Iterable
+from typing import Self
 
+from deepconv.model import checks
 from deepconv.model.model import Predictor
 from deepconv.table import Table
 
@@ -12,10 +14,12 @@ class Committee(Predictor):
 
     Members may differ in seed, preprocessing and network, but take the same raw images and name
     the same classes. A committee among `members` counts as its members, so
-    `Committee([committee, model])` grows one.
+    `Committee([committee, model])` grows one. `temperature` is applied to the mean; it is what
+    `deepconv.calibrate` sets.
     """
 
-    def __init__(self, members: Iterable[Predictor]) -> None:
+    def __init__(self, members: Iterable[Predictor], *, temperature: float = 1.0) -> None:
+        self.temperature = checks.checked_temperature(temperature)
         self.members = tuple(model for member in members for model in member.members)
         if not self.members:
             raise ValueError("a committee needs at least one member")
@@ -38,6 +42,9 @@ class Committee(Predictor):
                     f"the members' class {name!r} has the colours {sorted(colours)}; train all"
                     " members on the same data, or read other masks with like=model"
                 )
+
+    def with_temperature(self, temperature: float) -> Self:
+        return type(self)(self.members, temperature=temperature)
 
     def __len__(self) -> int:
         return len(self.members)

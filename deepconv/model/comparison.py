@@ -143,9 +143,9 @@ def compare(
     """The error of `a` minus that of `b`, with a 95% interval and a p-value.
 
     The comparison is paired: only examples on which the two differ add to its uncertainty. Where
-    `test` has `groups`, each group counts as one draw. A list of models adds the spread between
-    them, so that the result speaks of their recipe. Two single models are compared as they are,
-    and other seeds of their recipes may rank the other way.
+    `test` has `groups`, each group counts as one draw, as do an image's copies.
+    A list of models adds the spread between them, so that the result speaks of their recipe. Two
+    single models are compared as they are, and other seeds of their recipes may rank the other way.
 
     Args:
         a: A model or committee, or a list with one for each seed. It may classify, segment or
@@ -161,10 +161,12 @@ def compare(
     if len({model.trained_for.kind for side in sides for model in side}) > 1:
         raise ValueError("the models were trained for different tasks; compare those of one")
 
+    units = test.units if len(np.unique(test.units)) < len(test) else None
+
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
         pairs = (evaluate(model, test, key=key, precision=precision).by_example for model in models)
         mistakes, chances = map(np.stack, zip(*pairs, strict=True))
-        return Outcomes(mistakes, chances, test.groups)
+        return Outcomes(mistakes, chances, units)
 
     first, second = map(outcomes, sides)
     difference = float(first.errors.mean() - second.errors.mean())

@@ -20,8 +20,8 @@ def evaluate(
         precision: As for `predict`.
 
     Returns:
-        A `tasks.Result`, with `error` in percent, `count` and `metrics`. That of a classifier is an
-        `Evaluation`, that of a segmenter a `tasks.Segmentation`, and so on.
+        A `tasks.Result`, with `error` in percent, its `error_interval`, `count` and `metrics`. That
+        of a classifier is an `Evaluation`, that of a segmenter a `tasks.Segmentation`, and so on.
     """
     model.check_data(data)
-    return model.trained_for.evaluate(model, data, key=key, precision=precision)
+    return model.trained_for.evaluate(model, data, key=key, precision=precision).of(data)

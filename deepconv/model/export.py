@@ -6,7 +6,7 @@ import json
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,18 +15,25 @@ from deepconv import image, nets
 from deepconv.data.io import resize
 from deepconv.data.io.depth import Depth
 from deepconv.interchange import onnx
-from deepconv.model import scanning
+from deepconv.model import scanning, temperature
 from deepconv.model.inference import Inference
 
 MAX_WEIGHT_BYTES = 2_000_000_000
 """An ONNX file is one protocol buffer, which cannot reach 2 GiB."""
 _TILE = 256
 
-Member = tuple[Inference, nets.Variables]
+
+class Member(NamedTuple):
+    """The parts of a `Model` that are exported."""
+
+    inference: Inference
+    variables: nets.Variables
+    temperature: float
 
 
 def to_onnx(
     members: Sequence[Member],
+    mean_temperature: float,
     classes: Sequence[str],
     reading: Mapping[str, Any],
     extras: dict[str, str],
@@ -39,7 +46,7 @@ def to_onnx(
     metadata = {"classes": json.dumps(classes), "pixels": depth.method, **extras}
     one, tiling = _predictions, None
     if first.task.scans:
-        multiple = math.lcm(*(scanning.scanner_of(model).multiple for model, _ in members))
+        multiple = math.lcm(*(scanning.scanner_of(model).multiple for model, *_ in members))
         area = math.ceil(_TILE / multiple) * multiple
         tiling = onnx.Tiling(area, size[0] // 2, channels, len(classes))
         one, shape = functools.partial(_scan, tiling), tiling.shape
@@ -47,7 +54,8 @@ def to_onnx(
         metadata["resize"] = resize.method(*size)
 
     def mean(images: jax.Array) -> jax.Array:
-        return _mean([one(*member, images) for member in members])
+        each = [temperature.scaled(one(model, own, images), t) for model, own, t in members]
+        return temperature.scaled(_mean(each), mean_temperature)
 
     return onnx.translate(mean, shape, first.pixel_type, metadata, tiling).SerializeToString()
 
@@ -78,7 +86,7 @@ def _mean(arrays: list[jax.Array]) -> jax.Array:
 
 
 def _check(members: Sequence[Member]) -> None:
-    for model, _ in members:
+    for model, *_ in members:
         for step in model.preprocess:
             if not step.exports:
                 raise ValueError(
@@ -92,7 +100,7 @@ def _check(members: Sequence[Member]) -> None:
                     " exported to ONNX. Export the net with deterministic inference, such as"
                     " weighted pooling"
                 )
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves([variables for _, variables in members]))
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves([member.variables for member in members]))
     if size > MAX_WEIGHT_BYTES:
         raise ValueError(
             f"the weights take {size:,} bytes, and an ONNX file holds {MAX_WEIGHT_BYTES:,}."

@@ -8,7 +8,7 @@ from typing import Any
 import safetensors
 
 from deepconv import image, settings
-from deepconv.model import storage
+from deepconv.model import checks, storage
 from deepconv.model.committee import Committee
 from deepconv.model.model import Model
 from deepconv.model.weights import fill
@@ -30,14 +30,13 @@ def load(folder: str | os.PathLike[str], *, net: Any = None) -> Model | Committe
     try:
         weights = storage.read_weights(folder, description)
         empty = [_rebuild(description, member, net) for member in description["members"]]
-        designs = [(member.net, member.net_input_shape) for member in empty]
-        traced = {(own, shape): own.variable_shapes(shape) for own, shape in set(designs)}
-        shapes = [traced[design] for design in designs]
+        shapes = checks.variable_shapes([m.inference for m in empty], len(description["classes"]))
         members = [
             dataclasses.replace(member, variables=its_variables)
             for member, its_variables in zip(empty, fill(shapes, weights), strict=True)
         ]
-        return Committee(members) if description["committee"] else members[0]
+        committee = Committee(members, temperature=description.get("temperature", 1.0))
+        return committee if description["committee"] else members[0]
     except ValueError as error:
         raise ValueError(f"cannot load {folder}: {error}") from None
     except (LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
@@ -49,7 +48,7 @@ def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: Any) -> Mod
     net = member.get("net", module)
     if net is None:
         raise ValueError(f"it was trained with your own module; pass net={member['module']}(...)")
-    model = Model(
+    return Model(
         net,
         {},
         input_shape=tuple(shared["input_shape"]),
@@ -62,9 +61,5 @@ def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: Any) -> Mod
         history=tuple(member["history"]),
         task=storage.task_of(member),
         reading=dict(shared.get("reading", {})),
+        temperature=member.get("temperature", 1.0),
     )
-    outputs = model.net.output_shape(model.net_input_shape)
-    has_classes = len(outputs) == 1 and model.trained_for.activation == "softmax"
-    if has_classes and outputs != (len(model.classes),):
-        raise ValueError(f"its net has {outputs[0]} outputs for {len(model.classes)} classes")
-    return model

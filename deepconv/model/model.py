@@ -6,14 +6,14 @@ import html
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.model import checks, scanning, storage
+from deepconv.model import checks, scanning, storage, temperature, weights
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 
@@ -31,6 +31,7 @@ class Predictor:
         pixel_type: "uint8" or "uint16".
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read.
+        temperature: What `deepconv.calibrate` divides the log-probabilities by; else 1.
     """
 
     members: tuple["Model", ...]
@@ -40,6 +41,7 @@ class Predictor:
     pixel_type: str
     task: tasks.Task | None
     reading: Mapping[str, Any]
+    temperature: float
 
     @property
     def trained_for(self) -> tasks.Task:
@@ -62,7 +64,7 @@ class Predictor:
         """
         self.trained_for.check_predicts()
         batches = self.member_predictions(images, key=key, precision=precision)
-        means = [batch[0] if len(batch) == 1 else batch.mean(0) for batch in batches]
+        means = [self.average(batch) for batch in batches]
         return means[0] if len(means) == 1 else np.concatenate(means)
 
     def member_predictions(
@@ -70,7 +72,20 @@ class Predictor:
     ) -> Iterator[np.ndarray]:
         """Yields every member's probabilities batch by batch, as (members, count, classes)."""
         members, dtype = [member.compiled for member in self.members], ops.compute_dtype(precision)
-        return predictions(members, self.check_images(images), key, dtype)
+        batches = predictions(members, self.check_images(images), key, dtype)
+        own = [member.temperature for member in self.members]
+        if set(own) == {1}:
+            return batches
+        return (np.array([*map(temperature.scaled, batch, own)]) for batch in batches)
+
+    def average(self, predictions: np.ndarray) -> np.ndarray:
+        """What `predict` makes of one batch of `member_predictions`."""
+        mean = predictions[0] if len(predictions) == 1 else predictions.mean(0)
+        return temperature.scaled(mean, self._mean_temperature)
+
+    def with_temperature(self, temperature: float) -> Self:
+        """The same weights, with other confidences. `deepconv.calibrate` chooses the value."""
+        raise NotImplementedError
 
     def scan(
         self,
@@ -99,11 +114,16 @@ class Predictor:
             ValueError: Naming the layer or preprocessing step that cannot be scanned exactly.
         """
         self.trained_for.check_predicts()
-        members, classes = [member.compiled for member in self.members], len(self.classes)
-        picture = checks.checked_picture(picture, members[0].inference, classes)
-        return scanning.scan(
-            members, picture, classes, symmetric=symmetric, tile=tile, precision=precision
-        )
+        classes = len(self.classes)
+        picture = checks.checked_picture(picture, self.members[0].inference, classes)
+        how: dict[str, Any] = {"symmetric": symmetric, "tile": tile, "precision": precision}
+        if {self.temperature, *(member.temperature for member in self.members)} == {1}:
+            return scanning.scan([m.compiled for m in self.members], picture, classes, **how)
+        each = [
+            temperature.scaled(scanning.scan([m.compiled], picture, classes, **how), m.temperature)
+            for m in self.members
+        ]
+        return self.average(np.array(each))
 
     def detect(self, picture: Any, *, threshold: float | None = None, **how: Any) -> tasks.Peaks:
         """The peaks of `scan(picture, **how)` that reach `threshold`, by default the model's."""
@@ -128,11 +148,16 @@ class Predictor:
             "input_shape": list(self.input_shape),
             "peak": self.peak,
             "pixel_type": self.pixel_type,
-            "members": [storage.describe(m.inference, m.history) for m in self.members],
+            "members": [
+                storage.describe(m.inference, m.history, m.temperature) for m in self.members
+            ],
         }
         # Not with the members, which must stay equal to those in a committee's run folders.
         shared |= {"reading": dict(self.reading)} if self.reading else {}
-        variables = [member.variables for member in self.members]
+        shared |= {"temperature": self._mean_temperature} if self._mean_temperature != 1 else {}
+        variables = [checks.converted(m.variables, m.inference) for m in self.members]
+        shapes = checks.variable_shapes([m.inference for m in self.members], len(self.classes))
+        weights.check_shapes(shapes, {n: x.shape for n, x in weights.named(variables).items()})
         storage.write(Path(folder).expanduser(), shared, variables, overwrite=overwrite)
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -149,10 +174,17 @@ class Predictor:
         from deepconv.model import export  # onnx is slow to import
 
         self.trained_for.check_predicts()
-        members = [(member.inference, member.variables) for member in self.members]
+        members = [export.Member(m.inference, m.variables, m.temperature) for m in self.members]
         extras = self.trained_for.export_metadata(self)
-        content = export.to_onnx(members, self.classes, self.reading, extras)
+        content = export.to_onnx(
+            members, self._mean_temperature, self.classes, self.reading, extras
+        )
         files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
+
+    @property
+    def _mean_temperature(self) -> float:
+        """That of the members' mean. A lone model's belongs to its one member."""
+        return 1.0 if isinstance(self, Model) else self.temperature
 
     def check_data(self, data: Dataset) -> None:
         """Raises with the remedy unless `evaluate` can score `data`."""
@@ -185,6 +217,7 @@ class Model(Predictor):
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read: any `ignore`, `radius` and `palette`.
+        temperature: What `deepconv.calibrate` divides the log-probabilities by.
     """
 
     net: nets.Net
@@ -199,9 +232,20 @@ class Model(Predictor):
     history: tuple[dict[str, float], ...] = ()
     task: tasks.Task | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
-        vars(self)["net"] = nets.as_net(self.net)
+        vars(self).update(  # past the guard of a frozen dataclass
+            net=nets.as_net(self.net),
+            input_shape=tuple(map(int, self.input_shape)),
+            classes=tuple(map(str, self.classes)),
+            preprocess=tuple(self.preprocess),
+            pixel_type=np.dtype(self.pixel_type).name,
+            temperature=checks.checked_temperature(self.temperature),
+        )
+        if self.pixel_type not in ("uint8", "uint16"):
+            raise ValueError(f'pixel_type must be "uint8" or "uint16", got {self.pixel_type!r}')
+        vars(self)["variables"] = checks.converted(self.variables, self.inference)
 
     @property
     def members(self) -> tuple["Model", ...]:  # type: ignore[override]
@@ -212,6 +256,9 @@ class Model(Predictor):
         """The shape of an image after preprocessing and cropping."""
         return self.inference.net_input_shape
 
+    def with_temperature(self, temperature: float) -> Self:
+        return dataclasses.replace(self, temperature=temperature)
+
     def with_pooling(self, kind: str, *, draws: int = 1) -> "Model":
         """The same weights under other pooling: "max", "average", "weighted" or "stochastic".
 
@@ -221,12 +268,12 @@ class Model(Predictor):
         net = self.net.require_layers("have its pooling swapped")
         if draws < 1 or (draws > 1 and kind != "stochastic"):
             raise ValueError(f"draws must be 1, or more for stochastic pooling; got {draws}")
-        return dataclasses.replace(self, net=net.with_pooling(kind), draws=draws)
+        return dataclasses.replace(self, net=net.with_pooling(kind), draws=draws, temperature=1.0)
 
     @functools.cached_property
     def inference(self) -> Inference:
         """One batch's probabilities, as a pure function of (variables, images, key, dtype)."""
-        raw = tuple(self.input_shape), self.pixel_type, self.peak
+        raw = self.input_shape, self.pixel_type, self.peak
         return Inference(self.net, *raw, self.trained_for, self.preprocess, self.views, self.draws)
 
     @functools.cached_property

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import safetensors.numpy
 
 import deepconv
@@ -25,11 +24,7 @@ def write(
     folder: Path, entries: dict[str, Any], variables: Sequence[nets.Variables], *, overwrite: bool
 ) -> None:
     """Writes the `entries` of `model.json` and each member's variables. See `Predictor.save`."""
-    arrays = named_arrays(variables)
-    # Weights made with NumPy may be float64, which the net neither computes in nor loads.
-    weights = safetensors.numpy.save(
-        {n: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for n, x in arrays.items()}
-    )
+    weights = safetensors.numpy.save(named_arrays(variables))
     description = {
         "format": "deepconv",
         "format_version": FORMAT_VERSION,
@@ -81,7 +76,9 @@ def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
     return weights
 
 
-def describe(model: Inference, history: Sequence[dict[str, float]]) -> dict[str, Any]:
+def describe(
+    model: Inference, history: Sequence[dict[str, float]], temperature: float
+) -> dict[str, Any]:
     """One entry of "members"."""
     entry = model.net.stored() | {
         "preprocess": settings.describe(model.preprocess),
@@ -89,6 +86,8 @@ def describe(model: Inference, history: Sequence[dict[str, float]]) -> dict[str,
         "draws": model.draws,
         "history": list(history),
     }
+    if temperature != 1:
+        entry["temperature"] = temperature
     if task := model.task.for_model():
         entry["task"] = settings.describe(task)
         if not settings.is_built_in(type(task)) and (base := _predicting_alike(task)):

@@ -1,6 +1,6 @@
 """The talks' figures. Each function returns a matplotlib Figure: show it, or call `savefig`."""
 
-from deepconv.plots.errors import committee, confusion, mistakes, rejection
+from deepconv.plots.errors import committee, confusion, mistakes, rejection, reliability
 from deepconv.plots.intervals import intervals
 from deepconv.plots.lines import curves, sweep
 from deepconv.plots.overlays import labelled, overlay, overlays
@@ -21,6 +21,7 @@ __all__ = [
     "overlays",
     "preprocessed",
     "rejection",
+    "reliability",
     "report",
     "sheet",
     "sweep",

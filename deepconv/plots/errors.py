@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from deepconv.model import Evaluation
 from deepconv.plots import canvas, tiles
+from deepconv.tasks.intervals import error_interval
 
 MOST_CLASSES = 50
 """A confusion matrix of more classes shows only those that are confused most."""
@@ -129,4 +130,24 @@ def committee(evaluation: Evaluation) -> Figure:
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_ylim(0, 1.1 * max(*evaluation.member_errors, *evaluation.errors_by_size) or 1)
     canvas.legend(figure, [(together, "committee"), (alone, "that member alone")])
+    return figure
+
+
+def reliability(evaluation: Evaluation) -> Figure:
+    """The reliability diagram: how often first guesses are right, against their confidence.
+
+    A calibrated model lies on the diagonal. Bars are 95% intervals, and a point's area shows how
+    many images it stands for.
+    """
+    counts, confidence, right = evaluation.reliability()
+    hits = (
+        np.arange(count) < round(count * share) for count, share in zip(counts, right, strict=True)
+    )
+    ends = np.array([error_interval(each, np.ones(len(each))) for each in hits]) / 100
+    figure, axes = canvas.chart("confidence", "share of right answers")
+    axes.plot([0, 1], [0, 1], color="0.6", linewidth=1)
+    axes.vlines(confidence, *ends.T, linewidth=1)
+    axes.scatter(confidence, right, 10 + 300 * counts / evaluation.count, zorder=3, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.set_title(f"Expected calibration error {evaluation.calibration_error:.3f}", fontsize=10)
     return figure

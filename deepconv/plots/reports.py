@@ -74,6 +74,7 @@ def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
         ),
         _classes(evaluation),
         _mistakes(data, evaluation, root),
+        _reliability(model, evaluation),
         _rejection(evaluation),
     ]
 
@@ -146,6 +147,18 @@ def _mistakes(data: Dataset, evaluation: Evaluation, root: Path) -> str:
         page.picture(figure, "The worst errors"),
         page.table(("Image", "Label", "Guess", "Second guess"), rows) if rows else "",
     )
+
+
+def _reliability(model: Predictor, evaluation: Evaluation) -> str:
+    calibrated = {model.temperature, *(member.temperature for member in model.members)} != {1}
+    text = "On the diagonal, a confidence of 0.9 is right nine times in ten. " + (
+        "The confidences were calibrated on held-out images; if those are the images scored here,"
+        " expect a slightly larger gap on new ones."
+        if calibrated
+        else "The confidences were not calibrated."
+    )
+    figure = page.picture(errors.reliability(evaluation), "Reliability diagram")
+    return page.section("Calibration", text, figure)
 
 
 def _rejection(evaluation: Evaluation) -> str:

@@ -1,8 +1,8 @@
 """How well a classifier did: each example's label and best guesses."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from deepconv.table import Table
 from deepconv.tasks.result import Result
 
 GUESSES_KEPT = 10
+CONFIDENCE_BINS = 15
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +36,26 @@ class Evaluation(Result):
     errors_by_size: tuple[float, ...]
     member_wrong: np.ndarray | None = None
     measures: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        def whole(name: str, axis: int = 0) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts], axis)
+
+        def mean(name: str) -> tuple[float, ...]:
+            each = [getattr(part, name) for part in parts]
+            return tuple(np.average(each, 0, [part.count for part in parts]).tolist())
+
+        return cls(
+            parts[0].classes,
+            whole("labels"),
+            whole("guesses"),
+            whole("confidences"),
+            member_errors=mean("member_errors"),
+            errors_by_size=mean("errors_by_size"),
+            member_wrong=whole("member_wrong", 1),
+            measures={n: np.concatenate([p.measures[n] for p in parts]) for n in parts[0].measures},
+        )
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -84,16 +105,36 @@ class Evaluation(Result):
             raise ValueError(f"percent must be at least 0 and under 100, got {percent}")
         return float(self.rejection()[1][int(self.count * percent / 100)])
 
+    def reliability(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Sorts the first guesses into 15 equal ranges of confidence, and leaves out empty ones.
+
+        Returns:
+            The number of examples in each, their mean confidence, and the share that is right.
+        """
+        confidence = self.confidences[:, 0]
+        bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+        counts, sure, right = (np.bincount(bins, x) for x in (None, confidence, ~self.wrong))
+        filled = counts > 0
+        return counts[filled], sure[filled] / counts[filled], right[filled] / counts[filled]
+
+    @property
+    def calibration_error(self) -> float:
+        """The expected calibration error (ECE), from 0 to 1: the mean gap in `reliability`."""
+        counts, confidence, right = self.reliability()
+        return float(counts @ np.abs(confidence - right) / self.count)
+
     def summary(self) -> str:
         if self.measures:
             return super().summary()
-        return f"{self.error:.2f}% ({self.wrong.sum():,} of {self.count:,} images)"
+        counts = f"{self.wrong.sum():,} of {self.count:,} images"
+        return f"{self.error:.2f}% ({counts}){self._interval()}"
 
     def table(self) -> Table:
         rows = [
             ("Error", self.summary()),
             ("Error with a second guess", f"{self.top_error(2):.2f}%"),
             ("Error after rejecting 1%", f"{self.error_after_rejecting(1):.2f}%"),
+            ("Expected calibration error", f"{self.calibration_error:.3f}"),
         ]
         if len(self.member_errors) > 1:
             rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in self.member_errors)))

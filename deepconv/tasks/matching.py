@@ -86,6 +86,7 @@ class Detection(Result):
     def table(self) -> Table:
         rows = [(name.capitalize(), f"{value:.3f}") for name, value in self.metrics.items()]
         counts = {"Objects": self.objects, "Found": self.found, "Matched": self.matched}
+        rows.insert(0, ("Error, one minus F1", f"{self.error:.2f}%{self._interval()}"))
         return Table(("Measure", "Value"), rows + [(name, f"{n:,}") for name, n in counts.items()])
 
     def __repr__(self) -> str:

@@ -1,12 +1,14 @@
 """What `evaluate` returns, whatever the task."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
+from deepconv.data import Dataset
 from deepconv.table import Table
+from deepconv.tasks.intervals import error_interval
 
 
 class Result:
@@ -17,6 +19,21 @@ class Result:
     """
 
     count: int
+    _data: Dataset | None = None
+
+    def of(self, data: Dataset) -> Self:
+        """Notes what was scored, whose groups and copies the interval counts together."""
+        vars(self)["_data"] = data
+        return self
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> "Result":
+        """One result for the images of all `parts` in turn. Its metrics are their means."""
+        mistakes, chances = map(np.concatenate, zip(*(p.by_example for p in parts), strict=True))
+        shared = [name for name in parts[0].metrics if all(name in p.metrics for p in parts)]
+        counts = [part.count for part in parts]
+        measures = {name: np.repeat([p.metrics[name] for p in parts], counts) for name in shared}
+        return Scores(len(mistakes), mistakes, chances, measures)
 
     @property
     def by_example(self) -> tuple[np.ndarray, np.ndarray]:
@@ -32,6 +49,11 @@ class Result:
         return _percent(*self.by_example)
 
     @property
+    def error_interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `error`. A group, or an image's copies, count as one."""
+        return error_interval(*self.by_example, None if self._data is None else self._data.units)
+
+    @property
     def metrics(self) -> dict[str, Any]:
         """Every figure but `error`, by name."""
         return {}
@@ -44,12 +66,17 @@ class Result:
         """The error and the other figures, in one line."""
         others = ", ".join(f"{name} {value:.3f}" for name, value in self.metrics.items())
         images = "1 image" if self.count == 1 else f"{self.count:,} images"
-        return f"{self.error:.2f}% in {images}" + f" ({others})" * bool(others)
+        return f"{self.error:.2f}% in {images}" + f" ({others})" * bool(others) + self._interval()
+
+    def _interval(self) -> str:
+        return ", 95% interval {:.2f} to {:.2f}%".format(*self.error_interval)
 
     def table(self) -> Table:
         """The figures, for people."""
         rows = [(name, f"{value:.3f}") for name, value in self.metrics.items()]
-        return Table(("Measure", "Value"), [("Error", f"{self.error:.2f}%"), *rows])
+        return Table(
+            ("Measure", "Value"), [("Error", f"{self.error:.2f}%{self._interval()}"), *rows]
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.summary()})"
@@ -60,21 +87,23 @@ class Result:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scores(Result):
-    """The result of a task of your own whose outputs are not class probabilities.
+    """The result of a task of your own whose outputs are not class probabilities, or of folds.
 
     Attributes:
         count: The number of images.
         mistakes: (count,): what the task's `mistakes` gave.
+        chances: (count,): the most that it could have given.
         measures: What its `metrics` gave, each of shape (count,).
     """
 
     count: int
     mistakes: np.ndarray
+    chances: np.ndarray
     measures: Mapping[str, np.ndarray]
 
     @property
     def by_example(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.mistakes, np.ones(self.count, np.int64)
+        return self.mistakes, self.chances
 
     @property
     def metrics(self) -> dict[str, Any]:

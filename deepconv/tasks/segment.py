@@ -85,7 +85,7 @@ class Segmentation(Result):
         return {f"iou_{name}": value for name, value in self.iou.items()} | rand
 
     def table(self) -> Table:
-        rows = [("Pixel error", f"{self.error:.2f}%")]
+        rows = [("Pixel error", f"{self.error:.2f}%{self._interval()}")]
         rows += [(f"IoU of {name}", f"{value:.3f}") for name, value in self.iou.items()]
         rows += [] if self.rand_error is None else [("Rand error", f"{self.rand_error:.4f}")]
         return Table(("Measure", "Value"), rows)

@@ -32,6 +32,8 @@ class Trained(palettes.Known, Protocol):
 
     def scan(self, picture: Any, *, precision: str) -> np.ndarray: ...
 
+    def average(self, predictions: np.ndarray) -> np.ndarray: ...
+
     def member_predictions(
         self, images: Any, *, key: jax.Array | None, precision: str
     ) -> Iterator[np.ndarray]: ...
@@ -153,11 +155,13 @@ class Task(settings.Registered):
         data = palettes.matched(data, model)
         batches = model.member_predictions(data.images, **how)
         if self.activation == "softmax":
-            return self._classified(batches, data)
+            return self._classified(model, batches, data)
         measures = self._measures(np.concatenate([batch.mean(0) for batch in batches]), data.labels)
-        return Scores(len(data), measures.pop("mistakes"), measures)
+        return Scores(len(data), measures.pop("mistakes"), np.ones(len(data)), measures)
 
-    def _classified(self, batches: Iterator[np.ndarray], data: Dataset) -> Evaluation:
+    def _classified(
+        self, model: Trained, batches: Iterator[np.ndarray], data: Dataset
+    ) -> Evaluation:
         """Only the best guesses are kept, since there may be thousands of classes."""
         guesses, confidences, wrong_alone, wrong_together, own = [], [], [], [], []
         done = 0
@@ -168,9 +172,9 @@ class Task(settings.Registered):
             wrong_alone.append(batch.argmax(-1) != labels[None])
             wrong_together.append(sums.argmax(-1) != labels[None])
             guesses.append(np.argsort(-sums[-1], axis=1, kind="stable")[:, :GUESSES_KEPT].copy())
-            confidences.append(np.take_along_axis(sums[-1], guesses[-1], 1) / len(batch))
+            confidences.append(np.take_along_axis(mean := model.average(batch), guesses[-1], 1))
             if not settings.is_built_in(type(self)):
-                own.append(self._measures(sums[-1] / len(batch), labels))
+                own.append(self._measures(mean, labels))
         alone, together = (np.concatenate(each, axis=1) for each in (wrong_alone, wrong_together))
         return Evaluation(
             data.classes,

@@ -88,7 +88,9 @@ class Handler:
         for read, images in dc.data.read_in_parts(paths, model.input_shape, **scale_of(model)):
             names = map(str, read)
             for batch in model.member_predictions(images, key=key, precision=options.precision):
-                yield from ([(next(names), *row)] for row in self.cells(model, batch.mean(0)))
+                yield from (
+                    [(next(names), *row)] for row in self.cells(model, model.average(batch))
+                )
 
     def cells(self, model: "dc.model.Predictor", predictions: "np.ndarray") -> Iterator[Row]:
         """What follows the path in each image's row."""
@@ -103,6 +105,7 @@ class Classify(Handler):
             "mistakes": int(result.wrong.sum()),
             "top_2_error": result.top_error(2),
             "member_errors": result.member_errors,
+            "calibration_error": result.calibration_error,
         } | result.metrics
 
     def columns(self, model: "dc.model.Predictor") -> Row:

@@ -36,7 +36,7 @@ def fit(
     """Trains one network.
 
     Args:
-        key: Decides the first weights, the order of examples, the distortions and all other draws.
+        key: Decides the first weights, the order of examples, data augmentation and dropout.
         recipe: The network, and how to train it.
         train: The examples.
         validation: Scored after each epoch, for `history`. It does not affect the weights.
@@ -136,8 +136,8 @@ def fit_members(
     try:
         if waiting and len(runs) == 1 and split_batches:
             with messages.together(lockstep=True):
-                wave = loop.Wave([runs], OneNetwork(chosen))
-                return loop.train(wave, [sharing.first_state(runs[0])], options, "training")
+                group = loop.Group([runs], OneNetwork(chosen))
+                return loop.train(group, [sharing.first_state(runs[0])], options, "training")
         with messages.together():
             trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
     finally:

@@ -35,9 +35,9 @@ class Call(NamedTuple):
         return self.order.shape[-2] if self.span is None else int(self.span[1] - self.span[0])
 
 
-def for_lanes(lanes: Sequence[Sequence[Run]], placement: Placement) -> "Resident | Streamed":
-    """The feed of some lanes of runs. Only a run that trains alone can be streamed."""
-    firsts = [lane[0] for lane in lanes]
+def create(by_device: Sequence[Sequence[Run]], placement: Placement) -> "Resident | Streamed":
+    """The input pipeline of a group of runs. Only a run that trains alone can be streamed."""
+    firsts = [runs[0] for runs in by_device]
     if is_resident(firsts[0]):
         return Resident(firsts, placement)
     return Streamed(firsts[0], placement)
@@ -57,13 +57,13 @@ def is_resident(run: Run) -> bool:
 class Resident:
     """Keeps the examples on the device, and sends only each epoch's indices."""
 
-    def __init__(self, lanes: Sequence[Run], placement: Placement) -> None:
+    def __init__(self, runs: Sequence[Run], placement: Placement) -> None:
         self._placement = placement
         self._pacer = _Pacer()
-        one_of_each = {run.recipe.preprocess: run for run in lanes}
+        one_of_each = {run.recipe.preprocess: run for run in runs}
         prepared = {preprocess: _images(run) for preprocess, run in one_of_each.items()}
         self._examples = placement.put_examples(
-            [(prepared[run.recipe.preprocess], run.data.labels) for run in lanes]
+            [(prepared[run.recipe.preprocess], run.data.labels) for run in runs]
         )
 
     def calls(self, orders: Sequence[np.ndarray]) -> Iterator[Call]:

@@ -34,25 +34,30 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True)
-class Wave:
-    """Runs that take their steps together, as lanes of equal depth, from the same epoch on."""
+class Group:
+    """Runs that train in one compiled step, from the same point on.
 
-    lanes: Sequence[Sequence[Run]]
+    Attributes:
+        by_device: An equally long list for each device; or one run, which may use many devices.
+        placement: Where their arrays lie.
+    """
+
+    by_device: Sequence[Sequence[Run]]
     placement: Placement
 
     @property
     def runs(self) -> list[Run]:
-        return [run for lane in self.lanes for run in lane]
+        return [run for runs in self.by_device for run in runs]
 
 
-def train(wave: Wave, states: Sequence[step.State], options: Options, title: str) -> list[Model]:
-    """Takes the runs of `wave` from `states` to their last epoch, showing `title` meanwhile."""
-    runs, placement = wave.runs, wave.placement
+def train(group: Group, states: Sequence[step.State], options: Options, title: str) -> list[Model]:
+    """Takes the runs of `group` from `states` to their last epoch, showing `title` meanwhile."""
+    runs, placement = group.runs, group.placement
     first = runs[0]
     epochs, done = first.recipe.epochs, len(first.history)
-    source = input_pipeline.for_lanes(wave.lanes, placement)
+    source = input_pipeline.create(group.by_device, placement)
     state = placement.put(states)
-    stepper, saver = _Stepper(placement, first.program), _Saver(wave)
+    stepper, saver = _Stepper(placement, first.program), _Saver(group)
     progress = Progress(
         title, epochs=epochs, steps=first.steps_per_epoch, done=done, shown=options.progress
     )
@@ -67,9 +72,9 @@ def train(wave: Wave, states: Sequence[step.State], options: Options, title: str
                 progress.advance(call.steps)
             compiling = stepper.take_compile_seconds()
             seconds = time.perf_counter() - began - compiling
-            extras = _validate(wave, state, options.validation)
+            extras = _validate(group, state, options.validation)
             for run, total, extra in zip(runs, sums, extras, strict=True):
-                run.record({"epoch": epoch} | _metrics(wave, total, seconds, compiling) | extra)
+                run.record({"epoch": epoch} | _metrics(group, total, seconds, compiling) | extra)
             progress.finish_epoch([run.history[-1] for run in runs])
             if epoch < epochs:
                 late = _would_be_late(placement, options.deadline, seconds)
@@ -121,25 +126,27 @@ class _Stepper:
 class _Saver:
     """Checkpoints after every epoch, unless epochs are so short that saving would slow them."""
 
-    def __init__(self, wave: Wave) -> None:
-        self._wave = wave
+    def __init__(self, group: Group) -> None:
+        self._group = group
         self._next_save = 0.0
 
     def save(self, state: Any, *, at_any_cost: bool) -> None:
         began = time.perf_counter()
-        runs = self._wave.runs
+        runs = self._group.runs
         if not any(run.claimed for run in runs) or (began < self._next_save and not at_any_cost):
             return
-        for run, its_state in zip(runs, _fetch(self._wave.placement, state), strict=True):
+        for run, its_state in zip(runs, _fetch(self._group.placement, state), strict=True):
             run.checkpoint(its_state)
         cost = time.perf_counter() - began
         quick = ops.native_platform() == "cpu" and cost < QUICK_SAVE_SECONDS
         self._next_save = 0 if quick else began + cost / CHECKPOINT_SHARE
 
 
-def _metrics(wave: Wave, total: step.Totals, seconds: float, compiling: float) -> dict[str, float]:
-    """One run's figures for an epoch. The runs of a wave share its time equally."""
-    runs, examples = len(wave.runs), len(wave.runs[0].data)
+def _metrics(
+    group: Group, total: step.Totals, seconds: float, compiling: float
+) -> dict[str, float]:
+    """One run's figures for an epoch. The runs of a group share its time equally."""
+    runs, examples = len(group.runs), len(group.runs[0].data)
     return {
         "loss": float(total.loss) / examples,
         "train_error": 100 * float(total.mistakes) / examples,
@@ -155,11 +162,11 @@ def _would_be_late(placement: Placement, deadline: float | None, seconds: float)
     return any(messages.gather(late)) if placement.spans_processes else late
 
 
-def _validate(wave: Wave, state: Any, validation: Dataset | None) -> list[dict[str, float]]:
+def _validate(group: Group, state: Any, validation: Dataset | None) -> list[dict[str, float]]:
     if validation is None:
-        return [{}] * len(wave.runs)
+        return [{}] * len(group.runs)
     errors = []
-    for run, variables in zip(wave.runs, wave.placement.get(state.variables), strict=True):
+    for run, variables in zip(group.runs, group.placement.get(state.variables), strict=True):
         model, key = run.model(variables), run.member.key
         errors.append(evaluate(model, validation, key=key, precision=run.recipe.precision).error)
     return [{"validation_error": error} for error in errors]

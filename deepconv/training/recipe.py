@@ -22,15 +22,15 @@ class Recipe:
     """How to train a network. `recipe.replace(epochs=3)` changes one thing.
 
     Attributes:
-        net: A network, its notation, or any Linen module from NHWC images to class scores.
+        net: A network, its notation, or any Linen module from NHWC images to logits.
         preprocess: Steps applied to every image, in training and in prediction.
-        distort: Applied after them, afresh for each image and epoch, in training only.
+        distort: Data augmentation, after them: afresh for each image and epoch, in training only.
         optimizer: `Muon`, `SGD`, `Adam`, or any optax transformation.
         epochs: Passes over the data. The optimiser's schedule stretches to fit.
         batch_size: The most examples in one step, over all devices.
         init: How the weights start.
         task: The targets and the loss.
-        views: What prediction averages over. A crop in `distort` implies the central crop here.
+        views: Test-time augmentation. A crop in `distort` implies the central crop here.
         precision: The type of activations in training: "float32", "bfloat16", or "auto" for the
             faster of them on this machine. Weights are always float32.
     """

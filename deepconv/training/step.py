@@ -1,4 +1,4 @@
-"""The training step: gather, preprocess, distort, network, loss, update."""
+"""The training step: gather, preprocess, augment, network, loss, update."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ DIVERGED_LOSS = 1e4
 
 
 class State(NamedTuple):
-    """All that changes in training. Random draws derive from `key` and `step` alone."""
+    """All that changes in training. Random numbers derive from `key` and `step` alone."""
 
     variables: nets.Variables
     optimizer: Any
@@ -47,7 +47,7 @@ class Program:
 
     Attributes:
         preprocess: The steps still to apply, if their result is not kept for the whole data set.
-        peak: The value of full brightness in raw images; None if they are preprocessed already.
+        peak: The maximum pixel value of raw images; None if they are preprocessed already.
         dtype: The type of the activations.
         batch_sharding: How a batch is spread over devices, if it is.
     """
@@ -69,11 +69,13 @@ class Program:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def start(program: Program, law: nets.Init, key: jax.Array, sample: jax.Array, steps: int) -> State:
+def start(
+    program: Program, initializer: nets.Init, key: jax.Array, sample: jax.Array, steps: int
+) -> State:
     """The state before the first of `steps` steps. `sample` is what fitted layers see."""
     init_key, train_key = jax.random.split(key)
     sample = image.Views(crop=program.distort.crop)(_prepared(program, sample))[0]
-    variables = nets.initialize(init_key, program.net, sample, law)
+    variables = nets.initialize(init_key, program.net, sample, initializer)
     optimizer = program.transformation(steps).init(variables["params"])
     key_data, default = jax.random.key_data(train_key), jax.random.key(0)
     if jax.random.key_impl(train_key) != jax.random.key_impl(default):  # `update` wraps that kind

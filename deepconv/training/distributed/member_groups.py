@@ -1,4 +1,4 @@
-"""Trains many networks in waves: those that can share a compiled step go side by side."""
+"""Trains many networks, in groups that share one compiled step."""
 
 import collections
 import math
@@ -27,39 +27,41 @@ def train_own_share(
         run.claim()
     models: dict[Run, Model] = {}
     epoch_seconds = 0.0
-    for wave in _waves(own, local, per_device):
+    for group in _groups(own, local, per_device):
         if models and options.deadline and time.time() + epoch_seconds > options.deadline:
             raise TimeoutError(f"out of time after {len(models)} nets; run again to resume")
-        title = f"net {', '.join(str(runs.index(run) + 1) for run in wave.runs)} of {len(runs)}"
+        title = f"net {', '.join(str(runs.index(run) + 1) for run in group.runs)} of {len(runs)}"
         try:
-            trained = loop.train(wave, [run.begin() for run in wave.runs], options, title)
+            trained = loop.train(group, [run.begin() for run in group.runs], options, title)
         except FloatingPointError as error:
             raise FloatingPointError(f"{title}: {error}") from None
-        models.update(zip(wave.runs, trained, strict=True))
+        models.update(zip(group.runs, trained, strict=True))
         epoch_seconds = sum(model.history[-1]["seconds"] for model in trained)
     return models
 
 
-def _waves(runs: Sequence[Run], devices: Sequence[jax.Device], depth: int) -> Iterator[loop.Wave]:
-    """Groups runs that can share a compiled step: a lane for each device, `depth` in a lane.
+def _groups(
+    runs: Sequence[Run], devices: Sequence[jax.Device], per_device: int
+) -> Iterator[loop.Group]:
+    """Groups runs that can share a compiled step, with up to `per_device` on each device.
 
-    A member's steps do not depend on its wave, so a committee is the same on any number of devices.
+    A member's steps do not depend on its group, so any number of devices gives the same committee.
     """
     same_examples: dict[tuple[object, object], list[Run]] = collections.defaultdict(list)
     for run in runs:
         if input_pipeline.is_resident(run):
             same_examples[_steps_left(run), run.recipe.preprocess].append(run)
         else:
-            yield loop.Wave([[run]], OneNetwork(devices[:1]))
-    equal_lanes: dict[object, list[list[Run]]] = collections.defaultdict(list)
-    for (steps, _), group in same_examples.items():
-        for lane in _pieces(group, min(depth, math.ceil(len(group) / len(devices)))):
-            equal_lanes[steps, len(lane)].append(lane)
-    for alike in equal_lanes.values():
-        for lanes in _pieces(alike, len(devices)):
-            used = devices[: len(lanes)]
-            alone = len(lanes) == len(lanes[0]) == 1
-            yield loop.Wave(lanes, OneNetwork(used) if alone else SideBySide(used, len(lanes[0])))
+            yield loop.Group([[run]], OneNetwork(devices[:1]))
+    same_work: dict[object, list[list[Run]]] = collections.defaultdict(list)
+    for (steps, _), alike in same_examples.items():
+        for on_device in _chunks(alike, min(per_device, math.ceil(len(alike) / len(devices)))):
+            same_work[steps, len(on_device)].append(on_device)
+    for lists in same_work.values():
+        for by_device in _chunks(lists, len(devices)):
+            used, each = devices[: len(by_device)], len(by_device[0])
+            alone = len(used) == each == 1
+            yield loop.Group(by_device, OneNetwork(used) if alone else SideBySide(used, each))
 
 
 def _steps_left(run: Run) -> object:
@@ -68,5 +70,5 @@ def _steps_left(run: Run) -> object:
     return run.program, run.prepared_shape, recipe.batch_size, recipe.epochs, len(run.history)
 
 
-def _pieces(items: list, size: int) -> Iterator[list]:
+def _chunks(items: list, size: int) -> Iterator[list]:
     return (items[start : start + size] for start in range(0, len(items), size))

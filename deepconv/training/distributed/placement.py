@@ -15,8 +15,6 @@ from deepconv.training import step
 class Placement:
     """Base class. Arrays go in and come out as lists, with one entry for each network.
 
-    A lane is the networks that share one copy of the examples.
-
     Attributes:
         spans_processes: Whether other processes take part in every step.
     """
@@ -27,8 +25,8 @@ class Placement:
         """Moves one tree for each network to the devices."""
         raise NotImplementedError
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
-        """Moves one tree for each lane to the devices."""
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
+        """Moves the examples to the devices. The networks on a device share one copy."""
         raise NotImplementedError
 
     def get(self, placed: Any) -> list[Any]:
@@ -57,8 +55,8 @@ class OneNetwork(Placement):
 
         return jax.tree.map(replicate, trees[0])
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
-        return self.put(lanes)
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
+        return self.put(by_device)
 
     def get(self, placed: Any) -> list[Any]:
         return [jax.tree.map(np.array, jax.device_get(placed))]
@@ -69,34 +67,36 @@ class OneNetwork(Placement):
 
 
 class SideBySide(Placement):
-    """Networks of one program: a lane on each device with `pmap`, `depth` in a lane with `vmap`."""
+    """Networks of one program: `pmap` over the devices, and `vmap` over those on a device."""
 
-    def __init__(self, devices: Sequence[jax.Device], depth: int) -> None:
-        self._devices, self._depth = tuple(devices), depth
-        self._by_lane = NamedSharding(Mesh(np.array(devices), ("lane",)), PartitionSpec("lane"))
+    def __init__(self, devices: Sequence[jax.Device], per_device: int) -> None:
+        self._devices, self._per_device = tuple(devices), per_device
+        self._by_device = NamedSharding(
+            Mesh(np.array(devices), ("device",)), PartitionSpec("device")
+        )
 
     def put(self, trees: Sequence[Any]) -> Any:
         def stack(*leaves: Any) -> jax.Array:
-            shape = (len(self._devices), self._depth, *np.shape(leaves[0]))
-            return jax.device_put(np.stack(leaves).reshape(shape), self._by_lane)
+            shape = (len(self._devices), self._per_device, *np.shape(leaves[0]))
+            return jax.device_put(np.stack(leaves).reshape(shape), self._by_device)
 
         return jax.tree.map(stack, *trees)
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
         def stack(*leaves: np.ndarray) -> jax.Array:
             parts = [jax.device_put(x[None], d) for x, d in zip(leaves, self._devices, strict=True)]
             shape = (len(leaves), *leaves[0].shape)
-            return jax.make_array_from_single_device_arrays(shape, self._by_lane, parts)
+            return jax.make_array_from_single_device_arrays(shape, self._by_device, parts)
 
-        return jax.tree.map(stack, *lanes)
+        return jax.tree.map(stack, *by_device)
 
     def get(self, placed: Any) -> list[Any]:
         host = jax.device_get(placed)
-        places = np.ndindex(len(self._devices), self._depth)
+        places = np.ndindex(len(self._devices), self._per_device)
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), host) for at in places]
 
     def advance(self, program: step.Program) -> Any:
-        return _pmapped(program, self._devices, self._depth)
+        return _pmapped(program, self._devices, self._per_device)
 
 
 @functools.lru_cache(maxsize=32)
@@ -106,14 +106,14 @@ def _jitted(program: step.Program, everywhere: NamedSharding) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _pmapped(program: step.Program, devices: tuple[jax.Device, ...], depth: int) -> Any:
+def _pmapped(program: step.Program, devices: tuple[jax.Device, ...], per_device: int) -> Any:
     advance: Callable[..., Any] = functools.partial(step.advance, program)
 
-    def lane(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
-        if depth > 1:
+    def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
+        if per_device > 1:
             return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
-        # Without vmap, a network alone in its lane takes the very same steps as on one device.
+        # Without vmap, a network alone on its device takes the very same steps as on one device.
         alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
         return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
 
-    return jax.pmap(lane, "lane", in_axes=(0, 0, 0, None), devices=devices, donate_argnums=0)
+    return jax.pmap(on_device, "device", in_axes=(0, 0, 0, None), devices=devices, donate_argnums=0)

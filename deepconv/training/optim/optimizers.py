@@ -25,11 +25,11 @@ class Optimizer:
 
     Attributes:
         rate: The learning rate at its highest, for the gradient of the batch's mean loss.
-        schedule: The factor on the rate as training goes on. By default it falls linearly to 0.
-        weight_decay: On kernels, not on biases and gains. It is multiplied by the rate.
-        output_rate_factor: The factor on the rate of the last layer.
-        bias_rate_factor: The factor on the rate of the biases of the other layers.
-        conv_rate_factor: A further factor on the rate of convolutions, kernels and biases alike.
+        schedule: The factor on the learning rate over time. By default it falls linearly to 0.
+        weight_decay: On kernels, not on biases and gains. It is multiplied by the learning rate.
+        output_rate_factor: The factor on the learning rate of the last layer.
+        bias_rate_factor: The factor on the learning rate of the biases of the other layers.
+        conv_rate_factor: A further factor on that of convolutions, kernels and biases alike.
         max_norm: After each step, a unit whose incoming weights are longer is scaled back to this.
         first_max_norm: Takes its place in the first convolution.
     """
@@ -84,7 +84,7 @@ class Optimizer:
         limit = (_name(path[0]) == "conv0" and self.first_max_norm) or self.max_norm
         if limit is None or _name(path[-1]) != "kernel":
             return update
-        # A locally connected kernel, (positions, inputs, maps), has other units at each position.
+        # A locally connected kernel, (positions, inputs, channels), has other units at each position.
         incoming = (1,) if kernel.ndim == 3 else tuple(range(kernel.ndim - 1))
         moved = kernel + update
         length = jnp.sqrt(jnp.sum(moved**2, incoming, keepdims=True))

@@ -14,7 +14,7 @@ class Schedule:
     """Base class of schedules."""
 
     def __call__(self, done: jax.Array) -> jax.Array:
-        """The factor on the rate once the share `done` of all steps has been taken."""
+        """The factor on the learning rate once the share `done` of all steps has been taken."""
         raise NotImplementedError
 
 

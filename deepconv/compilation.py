@@ -1,9 +1,18 @@
-"""Keeps compiled programs on disk, so that a repeated run starts at once."""
+"""Keeps compiled programs, in memory and on disk, so that a repeated run starts at once.
+
+JAX knows a function by its identity, and would miss a change in a helper or a global that it reads.
+So `jit` traces anew, and `compiled` knows a program by what was traced.
+"""
 
 import contextlib
+import dataclasses
+import functools
 import gc
-from collections.abc import Iterator
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
@@ -38,3 +47,52 @@ def tracing_quickly() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def jit(function: Callable[..., Any], *settings: Any, **options: Any) -> Any:
+    """A new `jax.jit` of `function`, with its first arguments fixed."""
+    # A dropped argument would leave no sign in the program's text.
+    return jax.jit(functools.partial(function, *settings), keep_unused=True, **options)
+
+
+def lower(jitted: Any, *arguments: Any) -> jax.stages.Lowered:
+    """The program of `jitted`, with all its constants inside it."""
+    with tracing_quickly(), constants_embedded():
+        return jitted.lower(*arguments)
+
+
+def compiled(jitted: Any, *arguments: Any, options: dict[str, Any] | None = None) -> Any:
+    """`jitted`, compiled for arguments like these, with these compiler options."""
+    if jax.config.values["jax_disable_jit"]:
+        return jitted
+    lowered = lower(jitted, *arguments)
+    text = lowered.as_text()
+    if "_callback" in text:  # it calls Python code, which the text does not show
+        return lowered.compile(options)
+    places = tuple(getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
+    interface = lowered.in_tree, lowered.out_tree, places, jax.config.values["jax_default_device"]
+    known = _known((hashlib.sha256(text.encode()).digest(), interface, repr(options)))
+    known.executable = known.executable or lowered.compile(options)
+    return known.executable
+
+
+@contextlib.contextmanager
+def constants_embedded() -> Iterator[None]:
+    """Keeps JAX from making arguments of large constants, which would hide them from a hash."""
+    option = "jax_embedded_constants_max_bytes"
+    before = jax.config.values[option]
+    jax.config.update(option, sys.maxsize)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+@dataclasses.dataclass
+class _Entry:
+    executable: Any = None
+
+
+@functools.lru_cache(maxsize=64)
+def _known(_program: object) -> _Entry:
+    return _Entry()

@@ -15,7 +15,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = described_fields(value)
         return {"type": type(value).__name__} | {name: describe(v) for name, v in fields.items()}
     value = value.item() if hasattr(value, "item") else value
     # So that 15 and 15.0 identify the same run.
@@ -58,6 +58,20 @@ def _differing(
             yield from _differing(old.get(name), new.get(name), (*path, name))
     elif old != new:
         yield path, old, new
+
+
+def added(default: Any) -> Any:
+    """A field for a class that has stored runs. At its default, it is left out of descriptions."""
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def described_fields(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass, but for `added` ones at their default."""
+    return {
+        field.name: getattr(value, field.name)
+        for field in dataclasses.fields(value)
+        if "added" not in field.metadata or getattr(value, field.name) != field.default
+    }
 
 
 def digest(description: Any) -> str:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from deepconv import compilation
 from deepconv.image.checks import check_axes, check_batch
 
 # Values in one piece of a data set: few enough for a CPU's cache, enough to occupy a GPU briefly.
@@ -26,6 +27,8 @@ class Step(abc.ABC):
     def __call__(self, images: jax.Array) -> jax.Array:
         """Transforms a float batch, (count, height, width, maps), into a float32 one."""
         check_batch(images)
+        if isinstance(images, jax.core.Tracer):  # a kept trace would outlive an edit of `apply`
+            return self.apply(images.astype(jnp.float32))
         return _apply(self, images)
 
     @abc.abstractmethod
@@ -84,13 +87,15 @@ def preprocess_all(steps: Sequence[Step], images: np.ndarray, *, peak: float = 2
     check_axes(images)
     steps, shape = tuple(steps), images.shape[1:]
     one_image = jax.ShapeDtypeStruct((1, *shape), images.dtype)
-    new_shape = _from_raw.eval_shape(steps, one_image, peak).shape[1:]
+    from_raw = compilation.jit(_from_raw, steps, peak)
+    new_shape = from_raw.eval_shape(one_image).shape[1:]
     fit = _PIECE_VALUES // max(math.prod(shape), math.prod(new_shape))
     size = max(1, min(len(images), fit, _PIECE_IMAGES))
     result = np.empty((len(images), *new_shape), np.float32)
     # The last piece overlaps the one before it, so that all have one shape.
     starts = [min(start, len(images) - size) for start in range(0, len(images), size)]
-    pieces = (_from_raw(steps, images[start : start + size], peak) for start in starts)
+    run = compilation.compiled(from_raw, images[:size]) if starts else from_raw
+    pieces = (run(images[start : start + size]) for start in starts)
     ahead = next(pieces, None)
     for start in starts:
         piece, ahead = ahead, next(pieces, None)  # computed while this one is copied
@@ -98,6 +103,5 @@ def preprocess_all(steps: Sequence[Step], images: np.ndarray, *, peak: float = 2
     return result
 
 
-@jax.jit(static_argnums=(0, 2))
-def _from_raw(steps: tuple[Step, ...], images: jax.Array, peak: float) -> jax.Array:
+def _from_raw(steps: tuple[Step, ...], peak: float, images: jax.Array) -> jax.Array:
     return preprocess(steps, to_float(images, peak))

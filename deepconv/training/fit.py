@@ -18,6 +18,7 @@ from deepconv.training.recipe import Recipe
 from deepconv.training.runs import folders
 from deepconv.training.runs.member import Member, check_key
 from deepconv.training.runs.run import Run
+from deepconv.training.runs.shared import Shared
 
 Folder = str | os.PathLike[str]
 
@@ -41,7 +42,7 @@ def fit(
         train: The examples.
         validation: Scored after each epoch, for `history`. It does not affect the weights.
         workdir: Gets `metrics.jsonl`, checkpoints and at last the model. The same call resumes
-            from there, or returns the finished model; one with other settings is refused.
+            from there, or returns the finished model; other settings or code are refused.
         devices: A count or a list; by default every accelerator. Each batch is split over them.
         progress: Whether to show progress on standard error.
         start: A trained model to go on from. Its net must be the recipe's but for the number of
@@ -125,7 +126,10 @@ def fit_members(
     with messages.together():
         _check_arguments(members, train, validation, per_device)
         chosen = choose_devices(devices)
-        runs = [Run(member, train) for member in members]
+        shared = Shared()
+        runs = [Run(member, train, shared) for member in members]
+        for run in runs:
+            run.check_folder()
         if validation is not None and runs:
             validation = palettes.matched(validation, train)
             runs[0].model({}).check_data(validation)
@@ -133,16 +137,12 @@ def fit_members(
         sharing.check_agreement(runs, models)
     options = loop.Options(validation, progress and jax.process_index() == 0, deadline)
     waiting = [run for run in runs if run not in models]
-    try:
-        if waiting and len(runs) == 1 and split_batches:
-            with messages.together(lockstep=True):
-                group = loop.Group([runs], OneNetwork(chosen))
-                return loop.train(group, [sharing.first_state(runs[0])], options, "training")
-        with messages.together():
-            trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
-    finally:
-        for run in waiting:
-            run.release()
+    if waiting and len(runs) == 1 and split_batches:
+        with messages.together(lockstep=True):
+            group = loop.Group([runs], OneNetwork(chosen))
+            return loop.train(group, [sharing.first_state(runs[0])], options, "training")
+    with messages.together():
+        trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
     models |= sharing.spread_models(waiting, trained)
     return [models[run] for run in runs]
 

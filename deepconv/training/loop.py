@@ -57,7 +57,7 @@ def train(group: Group, states: Sequence[step.State], options: Options, title: s
     epochs, done = first.recipe.epochs, len(first.history)
     source = input_pipeline.create(group.by_device, placement)
     state = placement.put(states)
-    stepper, saver = _Stepper(placement, first.program), _Saver(group)
+    stepper, saver = _Stepper(placement, first), _Saver(group)
     progress = Progress(
         title, epochs=epochs, steps=first.steps_per_epoch, done=done, shown=options.progress
     )
@@ -88,17 +88,16 @@ def train(group: Group, states: Sequence[step.State], options: Options, title: s
 class _Stepper:
     """Calls the compiled step, and keeps the time of its compilation apart."""
 
-    def __init__(self, placement: Placement, program: step.Program) -> None:
-        self._advance = placement.advance(program)
+    def __init__(self, placement: Placement, run: Run) -> None:
+        key = placement.layout, run.program
+        self._advance = run.shared.get(key, lambda: placement.advance(run.program))
         self._spans_processes = placement.spans_processes
         self._compiled: Any = None
         self._compile_seconds = 0.0
 
     def __call__(self, carry: Any, call: input_pipeline.Call) -> Any:
         """Runs `step.advance`."""
-        if jax.config.values["jax_disable_jit"]:
-            return self._advance(carry, *call)
-        if not jax.debug_nans.value:
+        if jax.config.values["jax_disable_jit"] or not jax.debug_nans.value:
             return self._run_compiled(carry, call)
         with jax.debug_nans(False):  # which would only name the loop over the steps
             result = self._run_compiled(jax.tree.map(jnp.copy, carry), call)  # it is donated
@@ -110,9 +109,8 @@ class _Stepper:
     def _run_compiled(self, carry: Any, call: input_pipeline.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
-            with compilation.tracing_quickly():
-                lowered = self._advance.lower(carry, *call)
-            self._compiled = lowered.compile(ops.compiler_options())
+            options = ops.compiler_options()
+            self._compiled = compilation.compiled(self._advance, carry, *call, options=options)
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began

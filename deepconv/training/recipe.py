@@ -94,7 +94,7 @@ class Recipe:
 
     def describe(self) -> dict[str, Any]:
         """The recipe as JSON data. `Member.identity` adds the rest of what identifies a run."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields = settings.described_fields(self)
         # A module prints its attributes, some of them with an address that differs between runs.
         fields["net"] = " ".join(re.sub(r" at 0x\w+", "", str(self.net)).split())
         if not isinstance(self.optimizer, Optimizer):

@@ -1,7 +1,7 @@
 """The training step: gather, preprocess, augment, network, loss, update."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -38,6 +38,14 @@ class Totals(NamedTuple):
     diverged_at: Any
 
 
+class Pass(NamedTuple):
+    """What the net made of a batch, the augmented targets, and the statistics that changed."""
+
+    outputs: Any
+    targets: Any
+    changed: nets.Variables
+
+
 NO_TOTALS = Totals(np.float32(0), np.float32(0), np.int32(0))
 
 
@@ -61,21 +69,19 @@ class Program:
     dtype: Any
     batch_sharding: jax.sharding.NamedSharding | None = None
 
-    def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformation":
+    def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformationExtraArgs":
         """The optimiser for a run of `steps` steps."""
-        if isinstance(self.optimizer, Optimizer):
-            return self.optimizer.build(steps, self.dtype)
-        return own_optimizer.adapted(self.optimizer)
+        chosen = self.optimizer
+        built = chosen.build(steps, self.dtype) if isinstance(chosen, Optimizer) else chosen
+        return own_optimizer.adapted(built)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def start(
     program: Program, initializer: nets.Init, key: jax.Array, sample: jax.Array, steps: int
 ) -> State:
     """The state before the first of `steps` steps. `sample` is what fitted layers see."""
     init_key, train_key = jax.random.split(key)
-    sample = image.Views(crop=program.distort.crop)(_prepared(program, sample))[0]
-    variables = nets.initialize(init_key, program.net, sample, initializer)
+    variables = nets.initialize(init_key, program.net, net_inputs(program, sample), initializer)
     optimizer = program.transformation(steps).init(variables["params"])
     key_data, default = jax.random.key_data(train_key), jax.random.key(0)
     if jax.random.key_impl(train_key) != jax.random.key_impl(default):  # `update` wraps that kind
@@ -129,14 +135,27 @@ def update(
     """
     import optax
 
+    params = state.variables["params"]
+    mean_loss = objective(program, state, images, targets, weights)
+    (loss, done), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    updates, optimizer = descend(program, state, gradients, loss, lambda at: mean_loss(at)[0])
+    variables = {**state.variables, **done.changed, "params": optax.apply_updates(params, updates)}
+    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
+    mistakes = program.task.mistakes(done.outputs, done.targets)
+    sums = loss * weights.sum(), jnp.sum(mistakes * weights)
+    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
+
+
+def objective(
+    program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
+) -> Callable[[Any], tuple[jax.Array, Pass]]:
+    """Augments a batch, and gives its mean loss as a function of the parameters."""
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
     distort_key, net_key = jax.random.split(key)
-    task, params = program.task, state.variables["params"]
-    images, targets = task.augment(
-        distort_key, program.distort, _prepared(program, images), targets
-    )
+    task, images = program.task, _prepared(program, images)
+    images, targets = task.augment(distort_key, program.distort, images, targets)
 
-    def mean_loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, nets.Variables]]:
+    def mean_loss(params: Any) -> tuple[jax.Array, Pass]:
         outputs, changed = task.forward(
             program.net,
             {**state.variables, "params": params},
@@ -146,17 +165,25 @@ def update(
             weights=weights,
             dtype=program.dtype,
         )
-        return jnp.sum(task.loss(outputs, targets) * weights) / weights.sum(), (outputs, changed)
+        loss = jnp.sum(task.loss(outputs, targets) * weights) / weights.sum()
+        return loss, Pass(outputs, targets, changed)
 
-    (loss, (outputs, changed)), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    return mean_loss
+
+
+def descend(
+    program: Program, state: State, gradients: Any, loss: jax.Array, loss_at: Callable[[Any], Any]
+) -> tuple[Any, Any]:
+    """The optimiser's changes to the parameters, and its next state."""
     # optax's line searches and `reduce_on_plateau` read the loss, under these names.
-    extras = {"value": loss, "grad": gradients, "value_fn": lambda params: mean_loss(params)[0]}
-    transformation = optax.with_extra_args_support(program.transformation(state.last_step))
-    updates, optimizer = transformation.update(gradients, state.optimizer, params, **extras)
-    variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    sums = loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
-    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
+    extras = {"value": loss, "grad": gradients, "value_fn": loss_at}
+    transformation = program.transformation(state.last_step)
+    return transformation.update(gradients, state.optimizer, state.variables["params"], **extras)
+
+
+def net_inputs(program: Program, images: jax.Array) -> jax.Array:
+    """What the net sees of `images` without augmentation."""
+    return image.Views(crop=program.distort.crop)(_prepared(program, images))[0]
 
 
 def _prepared(program: Program, images: jax.Array) -> jax.Array:

@@ -117,3 +117,22 @@ def test_new_classes_keep_a_subclass_of_the_last_layer():
 
     net = transfer.with_outputs(dc.nets.Network((Cosine(4, 8.0),)), 3)
     assert net.layers == (Cosine(3, 8.0),)
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisySign(dc.training.Optimizer):
+    noise: float = 1e-8
+
+    def direction(self):
+        return optax.chain(optax.add_noise(self.noise, 0.5, key=0), optax.scale_by_sign())
+
+
+def test_a_subclass_of_optimizer_gets_the_schedule_and_resumes(fit, train, held_out, gap, tmp_path):
+    recipe = dc.Recipe("4N", optimizer=NoisySign(0.05, max_norm=0.5), epochs=4, batch_size=13)
+    model = fit(recipe)
+    assert dc.evaluate(model, held_out).error < 10
+    lengths = np.linalg.norm(model.variables["params"]["output"]["kernel"], axis=0)
+    np.testing.assert_allclose(lengths, 0.5, rtol=1e-5)
+    with pytest.raises(TimeoutError):
+        fit_members([Member(jax.random.key(0), recipe, tmp_path)], train, deadline=0)
+    assert gap(fit(recipe, workdir=tmp_path), model) == 0

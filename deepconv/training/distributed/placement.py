@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from deepconv import compilation
 from deepconv.training import step
 
 
@@ -16,9 +17,11 @@ class Placement:
     """Base class. Arrays go in and come out as lists, with one entry for each network.
 
     Attributes:
+        layout: Equal for placements that run the same program.
         spans_processes: Whether other processes take part in every step.
     """
 
+    layout: object
     spans_processes = False
 
     def put(self, trees: Sequence[Any]) -> Any:
@@ -34,7 +37,7 @@ class Placement:
         raise NotImplementedError
 
     def advance(self, program: step.Program) -> Any:
-        """`step.advance` for `program`, ready to be lowered."""
+        """`step.advance` for `program`, yet to be traced."""
         raise NotImplementedError
 
 
@@ -43,7 +46,7 @@ class OneNetwork(Placement):
 
     def __init__(self, devices: Sequence[jax.Device]) -> None:
         mesh = Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
-        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self.layout = self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._by_example = NamedSharding(mesh, PartitionSpec("batch")) if mesh.size > 1 else None
         self.spans_processes = not self._everywhere.is_fully_addressable
 
@@ -63,14 +66,16 @@ class OneNetwork(Placement):
 
     def advance(self, program: step.Program) -> Any:
         program = dataclasses.replace(program, batch_sharding=self._by_example)
-        return _jitted(program, self._everywhere)
+        return compilation.jit(
+            step.advance, program, donate_argnums=0, out_shardings=self._everywhere
+        )
 
 
 class SideBySide(Placement):
     """Networks of one program: `pmap` over the devices, and `vmap` over those on a device."""
 
     def __init__(self, devices: Sequence[jax.Device], per_device: int) -> None:
-        self._devices, self._per_device = tuple(devices), per_device
+        self.layout = self._devices, self._per_device = tuple(devices), per_device
         self._by_device = NamedSharding(
             Mesh(np.array(devices), ("device",)), PartitionSpec("device")
         )
@@ -96,24 +101,14 @@ class SideBySide(Placement):
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), host) for at in places]
 
     def advance(self, program: step.Program) -> Any:
-        return _pmapped(program, self._devices, self._per_device)
+        advance = functools.partial(step.advance, program)
 
+        def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
+            if self._per_device > 1:
+                return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
+            # Without vmap, a network that has a device to itself takes the steps of a lone one.
+            alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
+            return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
 
-@functools.lru_cache(maxsize=32)
-def _jitted(program: step.Program, everywhere: NamedSharding) -> Any:
-    advance = functools.partial(step.advance, program)
-    return jax.jit(advance, donate_argnums=0, out_shardings=everywhere)
-
-
-@functools.lru_cache(maxsize=32)
-def _pmapped(program: step.Program, devices: tuple[jax.Device, ...], per_device: int) -> Any:
-    advance: Callable[..., Any] = functools.partial(step.advance, program)
-
-    def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
-        if per_device > 1:
-            return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
-        # Without vmap, a network alone on its device takes the very same steps as on one device.
-        alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
-        return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
-
-    return jax.pmap(on_device, "device", in_axes=(0, 0, 0, None), devices=devices, donate_argnums=0)
+        axes = (0, 0, 0, None)
+        return jax.pmap(on_device, "device", in_axes=axes, devices=self._devices, donate_argnums=0)

@@ -23,6 +23,9 @@ _TALL = 4
 class Optimizer:
     """Base class of optimisers.
 
+    A subclass is a frozen dataclass that defines `direction`, to which the fields below are then
+    applied; or `build`, and applies them itself.
+
     Attributes:
         rate: The learning rate at its highest, for the gradient of the batch's mean loss.
         schedule: The factor on the learning rate over time. By default it falls linearly to 0.
@@ -57,7 +60,13 @@ class Optimizer:
 
     def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         """The transformation for a run of `steps` steps whose matrix products are in `dtype`."""
-        raise NotImplementedError
+        import optax
+
+        return optax.chain(self.direction(), self._decay(), self._descend(steps))
+
+    def direction(self) -> "optax.GradientTransformation":
+        """Turns gradients into what a step subtracts, at a learning rate of 1 and with no decay."""
+        raise NotImplementedError(f"{type(self).__name__} must define `direction` or `build`")
 
     def _decay(self) -> "optax.GradientTransformation":
         import optax
@@ -84,7 +93,7 @@ class Optimizer:
         limit = (_name(path[0]) == "conv0" and self.first_max_norm) or self.max_norm
         if limit is None or _name(path[-1]) != "kernel":
             return update
-        # A locally connected kernel, (positions, inputs, channels), has other units at each position.
+        # A locally connected kernel, (positions, inputs, outputs), has other units at each place.
         incoming = (1,) if kernel.ndim == 3 else tuple(range(kernel.ndim - 1))
         moved = kernel + update
         length = jnp.sqrt(jnp.sum(moved**2, incoming, keepdims=True))
@@ -149,10 +158,10 @@ class Adam(Optimizer):
 
     momentum: float = 0.9
 
-    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def direction(self) -> "optax.GradientTransformation":
         import optax
 
-        return optax.chain(optax.scale_by_adam(self.momentum), self._decay(), self._descend(steps))
+        return optax.scale_by_adam(self.momentum)
 
 
 @dataclasses.dataclass(frozen=True)

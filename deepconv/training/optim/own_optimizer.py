@@ -1,4 +1,4 @@
-"""Fits a user's optax transformation to the training loop."""
+"""Fits any optax transformation to the training loop."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,8 @@ def adapted(own: "optax.GradientTransformation") -> "optax.GradientTransformatio
     import optax
 
     def update(gradients: Any, state: Any, params: Any, **loss: Any) -> tuple[Any, Any]:
-        state = jax.tree.map(_typed_like, state, jax.eval_shape(own.init, params))
+        if any(jax.typeof(leaf).dtype == "uint32" for leaf in jax.tree.leaves(state)):
+            state = jax.tree.map(_typed_like, state, jax.eval_shape(own.init, params))
         updates, state = optax.with_extra_args_support(own).update(gradients, state, params, **loss)
         return updates, jax.tree.map(_untyped, state)
 

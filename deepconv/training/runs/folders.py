@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from deepconv import files, settings
+from deepconv import files
 from deepconv.model import storage
 from deepconv.training.runs.checkpoints import History
 
@@ -15,33 +15,22 @@ CHECKPOINTS = "checkpoints"
 MEMBERS = "members"
 
 
-def check(folder: Path, identity: dict[str, Any]) -> None:
-    """Refuses a folder that holds anything but the run of this `identity`."""
+def stored_identity(folder: Path) -> dict[str, Any] | None:
+    """That of the run in `folder`, if it has one. Refuses a folder that holds other work."""
     if not (folder / IDENTITY).exists():
         for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, f"{MEMBERS}/0/{IDENTITY}"):
             if (folder / name).exists():
                 raise FileExistsError(f"{folder} already has a {name}; choose another folder")
-        return
+        return None
     stored = files.read_json(folder / IDENTITY)
     if not isinstance(stored, dict) or stored.pop("format_version", 0) != FORMAT_VERSION:
         raise ValueError(f"{folder / IDENTITY} is not a run of this version of deepconv")
-    if changes := settings.differences(stored, identity):
-        raise ValueError(
-            f"{folder} holds a run with other settings ({changes}). Restore them to resume"
-            " it, or choose another folder"
-        )
+    return stored
 
 
-def claim(folder: Path, identity: dict[str, Any]) -> None:
-    """Reserves `folder` for the run of this `identity`."""
-    check(folder, identity)
+def write_identity(folder: Path, identity: dict[str, Any]) -> None:
+    """Gives `folder` to the run of this `identity`."""
     files.write_json(folder / IDENTITY, {"format_version": FORMAT_VERSION, **identity})
-
-
-def release(folder: Path) -> None:
-    """Frees a folder in which no epoch was finished, so that other settings may be tried."""
-    if not (folder / METRICS).exists():
-        (folder / IDENTITY).unlink(missing_ok=True)
 
 
 def write_metrics(folder: Path, history: History) -> None:

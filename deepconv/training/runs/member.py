@@ -1,23 +1,15 @@
-"""A network to train, and what makes two runs the same run."""
+"""A network to train."""
 
-import contextlib
 import dataclasses
-import hashlib
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from deepconv import nets, ops
 from deepconv.data import Dataset
-from deepconv.model import Model, weights
-from deepconv.training import transfer
-from deepconv.training.optim import own_optimizer
-from deepconv.training.optim.optimizers import Optimizer
+from deepconv.model import Model
 from deepconv.training.recipe import Recipe
+from deepconv.training.runs import identity
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,14 +30,8 @@ class Member:
         vars(self)["workdir"] = Path(self.workdir).expanduser() if self.workdir else None
 
     def identity(self, data: Dataset) -> dict[str, Any]:
-        """What makes two runs the same run."""
-        recipe = self.recipe
-        identity = {"recipe": recipe.describe(), "data": data.fingerprint, "key": self.key_words}
-        if not (isinstance(recipe.net, nets.Network) and isinstance(recipe.optimizer, Optimizer)):
-            identity["code of the module and optax transformation"] = _code_hash(recipe, data)
-        if self.start is not None:
-            identity["weights to start from"] = transfer.fingerprint(self.start)
-        return identity
+        """The recipe, data, key and any start, as JSON data. A run's folder also knows its code."""
+        return identity.describe(self.key_words, self.recipe, data, self.start)
 
     @property
     def key_words(self) -> list[int]:
@@ -60,36 +46,3 @@ def check_key(key: jax.Array) -> None:
     except (TypeError, ValueError):
         pass
     raise TypeError(f"the first argument must be a key such as jax.random.key(0), got {key!r}")
-
-
-def _code_hash(recipe: Recipe, data: Dataset) -> str:
-    """A hash of what the net and the optimiser compute, for those whose settings hide in code."""
-
-    def compute(key: jax.Array, images: jax.Array, variables: nets.Variables) -> list[Any]:
-        results: list[Any] = []
-        if not isinstance(recipe.net, nets.Network):
-            results += nets.forward(recipe.net, variables, images, train=True, key=key)
-        if not isinstance(recipe.optimizer, Optimizer):
-            results += own_optimizer.first_step(recipe.optimizer, variables["params"])
-        return results
-
-    shape = recipe.net_input_shape(data)
-    images = jax.ShapeDtypeStruct((2, *shape), np.float32)
-    variables = weights.variable_shapes(recipe.net, shape)
-    with _constants_embedded():
-        with ops.plain_definitions():  # the same hash on every machine
-            traced = jax.jit(compute).trace(jax.random.key(0), images, variables)
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-@contextlib.contextmanager
-def _constants_embedded() -> Iterator[None]:
-    """Keeps JAX from making arguments of large constants, which would hide them from the hash."""
-    option = "jax_embedded_constants_max_bytes"
-    before = jax.config.values[option]
-    jax.config.update(option, sys.maxsize)
-    try:
-        yield
-    finally:
-        jax.config.update(option, before)

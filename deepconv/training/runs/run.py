@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,12 @@ from deepconv.data.annotations import palettes
 from deepconv.model import Model, load, weights
 from deepconv.model.model import net_input_shape
 from deepconv.training import step, transfer
-from deepconv.training.recipe import Recipe
-from deepconv.training.runs import checkpoints, folders
+from deepconv.training.runs import checkpoints, folders, identity
 from deepconv.training.runs.member import Member
+from deepconv.training.runs.probe import Probe
+from deepconv.training.runs.shared import Shared
 
 _SAVED_WITH_MODELS = (tasks.Segment, tasks.Detect, tasks.Reconstruct)
-_TILES: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 CACHE_BYTES = 1_200_000_000
 """The most that preprocessed images may take. Larger sets are preprocessed in each step."""
@@ -33,19 +32,21 @@ class Run:
         task: The recipe's task, as the loop runs it.
         data: The examples that the task makes of the given data.
         history: The metrics of each finished epoch.
+        shared: What it has in common with the other members of its call.
         claimed: The member's folder, once this process is the one that writes it.
     """
 
-    def __init__(self, member: Member, data: Dataset) -> None:
+    def __init__(self, member: Member, data: Dataset, shared: Shared | None = None) -> None:
         self.member, self.recipe, self._given = member, member.recipe, data
+        self.shared = shared or Shared()
         self.history: checkpoints.History = []
         self.claimed: Path | None = None
         self._checkpoint = b""
+        self._identified = False
         seen = self.recipe.net_input_shape(data)
         self.recipe.task.check(nets.output_shape(self.recipe.net, seen), data)
-        if member.workdir:
-            folders.check(member.workdir, self.identity)
-        self.task, self.data = _task_and_examples(self.recipe, data)
+        task, net = self.recipe.task, self.recipe.net
+        self.task, self.data = self.shared.get((task, net), lambda: task.prepare(net, data))
         self._names_in_start = list(self.data.classes)
         if member.start and isinstance(member.start.task, tasks.Segment):
             self._names_in_start = palettes.known_names(data, member.start)
@@ -53,6 +54,10 @@ class Run:
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.data) / self.recipe.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.epochs * self.steps_per_epoch
 
     @property
     def prepared_shape(self) -> nets.Shape:
@@ -79,6 +84,23 @@ class Run:
             dtype=ops.compute_dtype(recipe.precision),
         )
 
+    @property
+    def _from_raw(self) -> step.Program:
+        preprocess = self.recipe.preprocess
+        return dataclasses.replace(self.program, preprocess=preprocess, peak=self.data.peak)
+
+    @property
+    def _probe(self) -> Probe:
+        recipe = self.recipe
+        probe = Probe(self._from_raw, recipe.init, self.data, self.steps, recipe.batch_size)
+        return self.shared.get(probe, lambda: probe)
+
+    def check_folder(self) -> None:
+        """Refuses a folder that holds anything but this very run."""
+        if (folder := self.member.workdir) and (stored := folders.stored_identity(folder)):
+            identity.check_settings(folder, stored, self.identity)
+            identity.check_code(folder, stored, self._probe, self.recipe, self._given)
+
     def finished_model(self) -> Model | None:
         """The model in the folder, if an earlier call trained it to the end."""
         folder, net = self.member.workdir, self.recipe.net
@@ -90,14 +112,9 @@ class Run:
     def claim(self) -> None:
         """Makes this process the folder's writer, and resumes from the newest checkpoint there."""
         if folder := self.member.workdir:
-            folders.claim(folder, self.identity)
             self.claimed = folder
+            self._identified = identity.PROBE in (folders.stored_identity(folder) or ())
             self.resume(checkpoints.newest(folder / folders.CHECKPOINTS))
-
-    def release(self) -> None:
-        """Gives up the claim of a run that has finished no epoch."""
-        if self.claimed and not self.history:
-            folders.release(self.claimed)
 
     def resume(self, checkpoint: bytes) -> None:
         """Makes the run go on from `checkpoint`, unless that is empty."""
@@ -109,14 +126,13 @@ class Run:
         recipe, data = self.recipe, self.data
         wanted = recipe.net.fit_examples if isinstance(recipe.net, nets.Network) else 1
         sample = data.images[np.sort(self._rng(0).permutation(len(data))[:wanted])]
-        from_raw = dataclasses.replace(self.program, preprocess=recipe.preprocess, peak=data.peak)
-        steps = recipe.epochs * self.steps_per_epoch
-        arguments = (from_raw, recipe.init, self.member.key, self.task.sample(sample), steps)
+        arguments = self.member.key, self.task.sample(sample), self.steps
+        fixed = step.start, self._from_raw, recipe.init
+        initialize = self.shared.get(fixed, lambda: compilation.jit(*fixed))
         checkpoint, self._checkpoint = self._checkpoint, b""
         if checkpoint:
-            return weights.fill(step.start.eval_shape(*arguments), checkpoint)
-        with compilation.tracing_quickly():
-            state = step.start(*arguments)
+            return weights.fill(initialize.eval_shape(*arguments), checkpoint)
+        state = compilation.compiled(initialize, *arguments)(*arguments)
         if (start := self.member.start) is None:
             return state
         variables = transfer.carry_over(start, state.variables, self._names_in_start)
@@ -135,13 +151,13 @@ class Run:
     def record(self, metrics: dict[str, float]) -> None:
         """Adds an epoch to the history and to `metrics.jsonl`."""
         self.history.append(metrics)
-        if self.claimed:
-            folders.write_metrics(self.claimed, self.history)
+        if folder := self._own_folder():
+            folders.write_metrics(folder, self.history)
 
     def checkpoint(self, state: step.State) -> None:
         """Saves `state` as the end of the last recorded epoch."""
-        if self.claimed:
-            checkpoints.save(self.claimed / folders.CHECKPOINTS, state, self.history)
+        if folder := self._own_folder():
+            checkpoints.save(folder / folders.CHECKPOINTS, state, self.history)
 
     def model(self, variables: nets.Variables) -> Model:
         """The model that `variables` make."""
@@ -174,15 +190,13 @@ class Run:
             checkpoints.remove(self.claimed / folders.CHECKPOINTS)
         return model
 
+    def _own_folder(self) -> Path | None:
+        """The folder to write to. It stays free for other settings until there is a result."""
+        if self.claimed and not self._identified:
+            record = {identity.PROBE: self._probe.record}
+            folders.write_identity(self.claimed, self.identity | record)
+            self._identified = True
+        return self.claimed
+
     def _rng(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([*self.member.key_words, epoch])
-
-
-def _task_and_examples(recipe: Recipe, data: Dataset) -> tuple[tasks.Task, Dataset]:
-    """The task and examples of the loop. The members of a committee share one copy of tiles."""
-    if not isinstance(recipe.task, tasks.PixelTask):
-        return recipe.task.prepare(recipe.net, data)
-    known = _TILES.setdefault(data, {})
-    if (key := (recipe.task, recipe.net)) not in known:
-        known[key] = recipe.task.prepare(recipe.net, data)
-    return known[key]

@@ -63,7 +63,7 @@ def test_the_training_step_lowers_for_cuda(train):
     key = jax.random.key(0)
     with ops.targeting("gpu"):
         plan = run.Run(Member(key, recipe), train)
-        state = step.start.eval_shape(plan.program, recipe.init, key, train.images, 10)
+        state = jax.eval_shape(lambda: step.start(plan.program, recipe.init, key, train.images, 10))
         carry = state, step.NO_TOTALS
         arguments = plan.program, carry, plan.order(1), (train.images, train.labels), None
         traced = jax.jit(step.advance, static_argnums=0).trace(*arguments)

@@ -1,9 +1,11 @@
 """The entry points of training."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -79,27 +81,15 @@ def fit_committee(
         raise ValueError("recipes must be a list with a recipe for each member: [recipe] * 5")
     check_key(key)
     folder = Path(workdir).expanduser() if workdir else None
-    with messages.together():
-        saved_size = folders.committee_size(folder) if folder else 0
     starts = itertools.cycle([None] if start is None else start.members)
     members = [
         Member(jax.random.fold_in(key, i), recipe, folder and folders.of_member(folder, i), source)
         for i, (recipe, source) in enumerate(zip(recipes, starts, strict=False))
     ]
-    committee = Committee(
-        fit_members(
-            members,
-            train,
-            validation=validation,
-            devices=devices,
-            progress=progress,
-            split_batches=False,
-            per_device=per_device,
-        )
-    )
-    with messages.together():
-        if folder and jax.process_index() == 0 and len(committee) >= saved_size:
-            committee.save(folder, overwrite=True)
+    options: dict[str, Any] = {"validation": validation, "devices": devices, "progress": progress}
+    with _saving_committee(folder) as save:
+        models = fit_members(members, train, split_batches=False, per_device=per_device, **options)
+        save(committee := Committee(models))
     return committee
 
 
@@ -121,30 +111,72 @@ def fit_members(
             process gets all the models.
         split_batches: Whether a lone network splits its batches over the devices.
         per_device: How many networks of one recipe a device trains at once.
-        deadline: A `time.time()` before which to checkpoint and raise a TimeoutError.
+        deadline: A `time.time()` before which to checkpoint and raise a TimeoutError, within an
+            epoch too. A call trains for at least five seconds, or to the end of an epoch.
     """
+    leads = jax.process_index() == 0
+    with contextlib.ExitStack() as locks:
+        with messages.together():
+            _check_arguments(members, train, validation, per_device)
+            chosen = choose_devices(devices)
+            shared = Shared()
+            runs = [Run(member, train, shared) for member in members]
+            if validation is not None and runs:
+                validation = palettes.matched(validation, train)
+                runs[0].model({}).check_data(validation)
+            for run in runs if leads else ():
+                if (folder := run.member.workdir) and not folders.is_finished(folder):
+                    locks.enter_context(folders.locked(folder))
+                run.check_folder()
+        options = loop.Options(validation, progress and leads, deadline)
+        return _train(runs, chosen, options, split_batches=split_batches, per_device=per_device)
+
+
+def _train(
+    runs: list[Run],
+    devices: list[jax.Device],
+    options: loop.Options,
+    *,
+    split_batches: bool,
+    per_device: int,
+) -> list[Model]:
+    """The models of `runs`: from their folders, or trained by this process or by another."""
     with messages.together():
-        _check_arguments(members, train, validation, per_device)
-        chosen = choose_devices(devices)
-        shared = Shared()
-        runs = [Run(member, train, shared) for member in members]
-        for run in runs:
-            run.check_folder()
-        if validation is not None and runs:
-            validation = palettes.matched(validation, train)
-            runs[0].model({}).check_data(validation)
         models = {run: model for run in runs if (model := run.finished_model())}
         sharing.check_agreement(runs, models)
-    options = loop.Options(validation, progress and jax.process_index() == 0, deadline)
     waiting = [run for run in runs if run not in models]
     if waiting and len(runs) == 1 and split_batches:
         with messages.together(lockstep=True):
-            group = loop.Group([runs], OneNetwork(chosen))
+            group = loop.Group([runs], OneNetwork(devices))
             return loop.train(group, [sharing.first_state(runs[0])], options, "training")
     with messages.together():
-        trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
+        trained = member_groups.train_own_share(runs, waiting, devices, per_device, options)
     models |= sharing.spread_models(waiting, trained)
     return [models[run] for run in runs]
+
+
+@contextlib.contextmanager
+def _saving_committee(folder: Path | None) -> Iterator[Callable[[Committee], None]]:
+    """Holds a committee's folder while its members train, and gives the function that saves it."""
+    own, saved_size = folder if jax.process_index() == 0 else None, 0
+
+    def save(committee: Committee) -> None:
+        with messages.together():
+            if own and len(committee) >= saved_size:
+                committee.save(own, overwrite=True)
+                folders.unmark(own)
+
+    with contextlib.ExitStack() as lock:
+        with messages.together():
+            if own:
+                lock.enter_context(folders.locked(own))
+                saved_size = folders.committee_size(own)
+        try:
+            yield save
+        except FloatingPointError:
+            if own and not saved_size:  # a lower learning rate is one for all members
+                folders.mark_diverged(own)
+            raise
 
 
 def _check_arguments(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -14,14 +15,12 @@ from deepconv import compilation, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
 from deepconv.training import input_pipeline, step
+from deepconv.training.clock import Clock
 from deepconv.training.distributed import messages
 from deepconv.training.distributed.placement import Placement
 from deepconv.training.progress import Progress
+from deepconv.training.runs.checkpoints import BegunEpoch
 from deepconv.training.runs.run import Run
-
-CHECKPOINT_SHARE = 0.03
-"""Where saving every epoch would take more than this share of the time, some are skipped."""
-QUICK_SAVE_SECONDS = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,37 +51,115 @@ class Group:
 
 def train(group: Group, states: Sequence[step.State], options: Options, title: str) -> list[Model]:
     """Takes the runs of `group` from `states` to their last epoch, showing `title` meanwhile."""
-    runs, placement = group.runs, group.placement
-    first = runs[0]
-    epochs, done = first.recipe.epochs, len(first.history)
-    source = input_pipeline.create(group.by_device, placement)
-    state = placement.put(states)
-    stepper, saver = _Stepper(placement, first), _Saver(group)
+    first = group.runs[0]
     progress = Progress(
-        title, epochs=epochs, steps=first.steps_per_epoch, done=done, shown=options.progress
+        title,
+        epochs=first.recipe.epochs,
+        steps=first.steps_per_epoch,
+        done=(len(first.history), first.begun_epoch.steps),
+        shown=options.progress,
     )
     with contextlib.closing(progress):
-        for epoch in range(done + 1, epochs + 1):
-            began = time.perf_counter()
-            totals = placement.put([step.NO_TOTALS] * len(runs))
-            for call in source.calls([run.order(epoch) for run in runs]):
-                state, totals = stepper((state, totals), call)
-                sums = placement.get(totals)  # waits for the device
-                _refuse_divergence(max(int(each.diverged_at) for each in sums))
-                progress.advance(call.steps)
-            compiling = stepper.take_compile_seconds()
+        loop = _Loop(group, states, options, progress)
+        for epoch in range(len(first.history) + 1, first.recipe.epochs + 1):
+            loop.train_epoch(epoch)
+            loop.finish_epoch(epoch)
+            if not loop.unfinished:
+                break
+            loop.pause(epoch, steps=0)
+    return [loop.models[run] for run in group.runs]
+
+
+class _Loop:
+    """A group in training.
+
+    Attributes:
+        unfinished: The runs that go on, by their place in the group.
+        models: Those of the others.
+    """
+
+    def __init__(
+        self, group: Group, states: Sequence[step.State], options: Options, progress: Progress
+    ) -> None:
+        self._runs, self._placement = group.runs, group.placement
+        self._options, self._progress = options, progress
+        self.unfinished = dict(enumerate(self._runs))
+        self.models: dict[Run, Model] = {}
+        params = states[0].variables["params"]
+        self._pipeline = input_pipeline.create(group.by_device, self._placement, params)
+        self._state = self._placement.put(states)
+        self._stepper = _Stepper(self._placement, self._runs[0])
+        self._clock = Clock(options.deadline)
+        self._steps = self._runs[0].steps_per_epoch
+
+    def train_epoch(self, epoch: int) -> None:
+        """Takes the steps that `epoch` has left, with a pause every few seconds."""
+        began, taken = time.perf_counter(), self._runs[0].begun_epoch.steps
+        self._pipeline.begin_epoch([run.order(epoch) for run in self._runs], taken)
+        totals = self._placement.put([run.begun_epoch.totals for run in self._runs])
+        while True:
+            count = min(self._of_all_processes(self._clock.steps_per_call))
+            stop = self._steps if self._pipeline.whole_epochs else min(taken + count, self._steps)
+            for call in self._pipeline.calls(taken, stop):
+                self._state, totals = self._stepper((self._state, totals), call)
+                sums = self._placement.get(totals)  # waits for the device
+                for place, run in self.unfinished.items():
+                    _refuse_divergence(run, int(sums[place].diverged_at))
+                self._progress.advance(call.steps)
+            compiling = self._stepper.take_compile_seconds()
             seconds = time.perf_counter() - began - compiling
-            extras = _validate(group, state, options.validation)
-            for run, total, extra in zip(runs, sums, extras, strict=True):
-                run.record({"epoch": epoch} | _metrics(group, total, seconds, compiling) | extra)
-            progress.finish_epoch([run.history[-1] for run in runs])
-            if epoch < epochs:
-                late = _would_be_late(placement, options.deadline, seconds)
-                saver.save(state, at_any_cost=late)
-                if late:
-                    raise TimeoutError(f"out of time after epoch {epoch}; run again to resume")
-    finals = _fetch(placement, state)
-    return [run.finish(final.variables) for run, final in zip(runs, finals, strict=True)]
+            self._clock.count(stop - taken, seconds)
+            share = 1 / len(self._runs)
+            for run, its_sums in zip(self._runs, sums, strict=True):
+                run.begun_epoch = run.begun_epoch.after(
+                    stop, its_sums, seconds * share, compiling * share
+                )
+            if (taken := stop) == self._steps:
+                return
+            self.pause(epoch, steps=taken)
+            began = time.perf_counter()
+
+    def finish_epoch(self, epoch: int) -> None:
+        """Validates and records `epoch`, and finishes the runs for which it is the last."""
+        variables = functools.cache(lambda: self._placement.get(self._state.variables))
+        for place, run in self.unfinished.items():
+            metrics = {"epoch": epoch} | _training_metrics(run)
+            if (validation := self._options.validation) is not None:
+                metrics |= _validation_metrics(run, variables()[place], validation)
+            run.record(self._of_all_processes(metrics)[0])
+        for run in self._runs:
+            run.begun_epoch = BegunEpoch()
+        self._progress.finish_epoch([run.history[-1] for run in self.unfinished.values()])
+        if epoch == self._runs[0].recipe.epochs:
+            for run, state in self._fetch().items():
+                self.models[run] = run.finish(state.variables)
+            self.unfinished = {}
+
+    def pause(self, epoch: int, *, steps: int) -> None:
+        """Checkpoints if it is time to, and stops at the deadline. `steps` is 0 between epochs."""
+        late = self._clock.is_late(self._steps - steps, within_epoch=steps > 0)
+        late = any(self._of_all_processes(late))
+        due = late or self._clock.checkpoint_is_due(within_epoch=steps > 0)
+        if due and [run for run in self.unfinished.values() if run.own_folder()]:
+            with self._clock.saving():
+                for run, state in self._fetch().items():
+                    run.checkpoint(state)
+        if late:
+            where = f"at step {steps} of" if steps else "after"
+            raise TimeoutError(f"out of time {where} epoch {epoch}; run again to resume")
+
+    def _fetch(self) -> dict[Run, step.State]:
+        """The states on the host. The loss shows a bad update only one step later, so check."""
+        states = self._placement.get(self._state)
+        for place, run in self.unfinished.items():
+            leaves = jax.tree.leaves(states[place].variables)
+            if not all(np.isfinite(leaf).all() for leaf in leaves):
+                _refuse_divergence(run, int(states[place].step))
+        return {run: states[place] for place, run in self.unfinished.items()}
+
+    def _of_all_processes(self, value: Any) -> list[Any]:
+        """Processes that share each step must decide alike, though their clocks differ."""
+        return messages.gather(value) if self._placement.spans_processes else [value]
 
 
 class _Stepper:
@@ -121,67 +198,29 @@ class _Stepper:
         return seconds
 
 
-class _Saver:
-    """Checkpoints after every epoch, unless epochs are so short that saving would slow them."""
-
-    def __init__(self, group: Group) -> None:
-        self._group = group
-        self._next_save = 0.0
-
-    def save(self, state: Any, *, at_any_cost: bool) -> None:
-        began = time.perf_counter()
-        runs = self._group.runs
-        if not any(run.claimed for run in runs) or (began < self._next_save and not at_any_cost):
-            return
-        for run, its_state in zip(runs, _fetch(self._group.placement, state), strict=True):
-            run.checkpoint(its_state)
-        cost = time.perf_counter() - began
-        quick = ops.native_platform() == "cpu" and cost < QUICK_SAVE_SECONDS
-        self._next_save = 0 if quick else began + cost / CHECKPOINT_SHARE
-
-
-def _metrics(
-    group: Group, total: step.Totals, seconds: float, compiling: float
-) -> dict[str, float]:
+def _training_metrics(run: Run) -> dict[str, float]:
     """One run's figures for an epoch. The runs of a group share its time equally."""
-    runs, examples = len(group.runs), len(group.runs[0].data)
+    epoch, examples = run.begun_epoch, len(run.data)
     return {
-        "loss": float(total.loss) / examples,
-        "train_error": 100 * float(total.mistakes) / examples,
-        "images_per_second": examples * runs / seconds,
-        "seconds": seconds / runs,
-        "compile_seconds": compiling / runs,
+        "loss": float(epoch.totals.loss) / examples,
+        "train_error": 100 * float(epoch.totals.mistakes) / examples,
+        "images_per_second": examples / epoch.seconds,
+        "seconds": epoch.seconds,
+        "compile_seconds": epoch.compile_seconds,
     }
 
 
-def _would_be_late(placement: Placement, deadline: float | None, seconds: float) -> bool:
-    """Whether `seconds` more would pass the deadline, by the clock of any process of the step."""
-    late = deadline is not None and time.time() + seconds > deadline
-    return any(messages.gather(late)) if placement.spans_processes else late
+def _validation_metrics(run: Run, variables: Any, validation: Dataset) -> dict[str, float]:
+    model, precision = run.model(variables), run.recipe.precision
+    result = evaluate(model, validation, key=run.member.key, precision=precision)
+    return {"validation_error": result.error}
 
 
-def _validate(group: Group, state: Any, validation: Dataset | None) -> list[dict[str, float]]:
-    if validation is None:
-        return [{}] * len(group.runs)
-    errors = []
-    for run, variables in zip(group.runs, group.placement.get(state.variables), strict=True):
-        model, key = run.model(variables), run.member.key
-        errors.append(evaluate(model, validation, key=key, precision=run.recipe.precision).error)
-    return [{"validation_error": error} for error in errors]
-
-
-def _fetch(placement: Placement, state: Any) -> list[step.State]:
-    """The states on the host. The loss shows a bad update only one step later, so check here."""
-    states = placement.get(state)
-    for each in states:
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(each.variables)):
-            _refuse_divergence(int(each.step))
-    return states
-
-
-def _refuse_divergence(at_step: int) -> None:
+def _refuse_divergence(run: Run, at_step: int) -> None:
     if at_step:
+        run.mark_diverged()
         raise FloatingPointError(
             f"training diverged at step {at_step}: the loss is not finite, or above"
-            f" {step.DIVERGED_LOSS:g}. Lower the learning rate; earlier checkpoints are kept"
+            f" {step.DIVERGED_LOSS:g}. Lower the learning rate and run again; the same folder will"
+            " do, and earlier checkpoints are kept"
         )

@@ -12,20 +12,26 @@ SECONDS_BETWEEN_LINES = 10
 class Progress:
     """Progress over all the steps of some networks that train together, on standard error."""
 
-    def __init__(self, title: str, *, epochs: int, steps: int, done: int, shown: bool) -> None:
+    def __init__(
+        self, title: str, *, epochs: int, steps: int, done: tuple[int, int], shown: bool
+    ) -> None:
+        """`steps` counts those of an epoch; `done` is the epochs so far, and the steps after."""
         self._title, self._epochs, self._shown = title, epochs, shown
         self._last_line = time.monotonic()
         self._live = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm.tqdm(
             desc=title,
             total=epochs * steps,
-            initial=done * steps,
+            initial=done[0] * steps + done[1],
             disable=not (shown and self._live),
             dynamic_ncols=True,
             bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
         )
-        if done and shown:
-            self._bar.write(f"{title}: resuming after epoch {done}", file=sys.stderr)
+        if any(done) and shown:
+            where = (
+                f"at step {done[1]} of epoch {done[0] + 1}" if done[1] else f"after epoch {done[0]}"
+            )
+            self._bar.write(f"{title}: resuming {where}", file=sys.stderr)
 
     def advance(self, steps: int) -> None:
         self._bar.update(steps)

@@ -78,6 +78,19 @@ def test_a_folder_that_holds_other_work_is_left_alone(fit_committee, fit, model,
         assert (folder / "weights.safetensors").read_bytes() == before
 
 
+def test_a_lower_rate_for_all_members_works_where_one_diverged(
+    fit_committee, recipe, train, committee, gap, tmp_path
+):
+    rising = dc.SGD(0.01, schedule=dc.training.Steps([1, 1e8], [1, 3]))
+    recipes = [recipe.replace(epochs=1), recipe.replace(optimizer=rising)]
+    with pytest.raises(FloatingPointError, match="step 6"):
+        dc.fit_committee(jax.random.key(0), recipes, train, workdir=tmp_path)
+    assert gap(fit_committee(2, workdir=tmp_path), dc.Committee(committee.members[:2])) == 0
+    assert len(dc.load(tmp_path / "members" / "0" / "diverged-1").history) == 1
+    with pytest.raises(ValueError, match="other settings"):
+        fit_committee(2, recipes[0], workdir=tmp_path)
+
+
 def test_a_diverging_member_is_named(recipe, train):
     recipes = [recipe, recipe.replace(optimizer=dc.SGD(1e6))]
     with pytest.raises(FloatingPointError, match="net 2 of 2: training diverged at step 2"):

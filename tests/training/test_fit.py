@@ -117,12 +117,16 @@ def test_divergence_names_the_step_and_frees_the_folder(fit, recipe, tmp_path):
     assert len(fit(workdir=tmp_path).history) == 4
 
 
-def test_later_divergence_keeps_the_last_good_checkpoint(fit, recipe, tmp_path):
+def test_later_divergence_keeps_the_last_good_checkpoint(fit, recipe, model, gap, tmp_path):
     schedule = dc.training.Steps([1, 1e8], [1, 3])
     with pytest.raises(FloatingPointError, match="diverged at step 6"):
         fit(recipe.replace(optimizer=dc.SGD(0.01, schedule=schedule)), workdir=tmp_path)
     assert [path.name[:12] for path in (tmp_path / "checkpoints").iterdir()] == ["epoch-000001"]
     assert (tmp_path / "run.json").exists()
+    assert gap(fit(workdir=tmp_path), model) == 0  # at a lower rate, as the message advises
+    assert list(tmp_path.glob("diverged-1/checkpoints/epoch-000001-*"))
+    with pytest.raises(ValueError, match="other settings"):
+        fit(seed=1, workdir=tmp_path)
 
 
 def test_only_the_first_epoch_compiles(recipe, train, held_out, monkeypatch, caplog):

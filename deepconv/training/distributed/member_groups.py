@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import jax
 
 from deepconv.model import Model
-from deepconv.training import input_pipeline, loop
+from deepconv.training import clock, input_pipeline, loop
 from deepconv.training.distributed.placement import OneNetwork, SideBySide
 from deepconv.training.runs.run import Run
 
@@ -26,9 +26,9 @@ def train_own_share(
     for run in own:
         run.claim()
     models: dict[Run, Model] = {}
-    epoch_seconds = 0.0
+    call_seconds = 0.0
     for group in _groups(own, local, per_device):
-        if models and options.deadline and time.time() + epoch_seconds > options.deadline:
+        if models and options.deadline and time.time() + call_seconds > options.deadline:
             raise TimeoutError(f"out of time after {len(models)} nets; run again to resume")
         title = f"net {', '.join(str(runs.index(run) + 1) for run in group.runs)} of {len(runs)}"
         try:
@@ -37,6 +37,7 @@ def train_own_share(
             raise FloatingPointError(f"{title}: {error}") from None
         models.update(zip(group.runs, trained, strict=True))
         epoch_seconds = sum(model.history[-1]["seconds"] for model in trained)
+        call_seconds = min(epoch_seconds, max(clock.SECONDS_PER_CALL))
     return models
 
 
@@ -67,7 +68,8 @@ def _groups(
 def _steps_left(run: Run) -> object:
     """Equal for runs that can take all their remaining steps together."""
     recipe = run.recipe
-    return run.program, run.prepared_shape, recipe.batch_size, recipe.epochs, len(run.history)
+    done = len(run.history), run.begun_epoch.steps
+    return run.program, run.prepared_shape, recipe.batch_size, recipe.epochs, done
 
 
 def _chunks(items: list, size: int) -> Iterator[list]:

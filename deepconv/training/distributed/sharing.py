@@ -41,9 +41,7 @@ def first_state(run: Run) -> step.State:
         run.claim()
     if jax.process_count() == 1:
         return run.begin()
-    run.resume(
-        messages.gather_bytes(checkpoints.pack(run.begin(), run.history) if leads else b"")[0]
-    )
+    run.resume(messages.gather_bytes(run.pack(run.begin()) if leads else b"")[0])
     return run.begin()
 
 
@@ -53,10 +51,14 @@ def spread_models(runs: Sequence[Run], own: Mapping[Run, Model]) -> dict[Run, Mo
     if jax.process_count() == 1:
         return models
     for run in runs:
-        sent = checkpoints.pack(own[run].variables, run.history) if run in own else b""
+        sent = (
+            checkpoints.pack(own[run].variables, run.history, run.begun_epoch)
+            if run in own
+            else b""
+        )
         content = max(messages.gather_bytes(sent), key=len)
         if run not in own:
-            run.history = checkpoints.history_of(content)
+            run.history, _ = checkpoints.position(content)
             shapes = weights.variable_shapes(run.recipe.net, run.model({}).net_input_shape)
             models[run] = run.final_model(weights.fill(shapes, content))
     return models

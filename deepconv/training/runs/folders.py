@@ -1,6 +1,9 @@
 """The folders of a run and of a committee: what they hold, and when they may be written."""
 
+import contextlib
+import itertools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +16,43 @@ IDENTITY = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 MEMBERS = "members"
+DIVERGED = "diverged"
+_LOCK = ".training.lock"
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other processes from training in `folder`. A killed process leaves it unlocked."""
+    import filelock
+
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        held = filelock.FileLock(folder / _LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"another process is training in {folder}; wait for it, or choose another folder"
+        ) from None
+    try:
+        with held:
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # Windows removes it once it is released
+                    (folder / _LOCK).unlink()
+    finally:
+        with contextlib.suppress(OSError):  # as soon as one is not empty
+            for each in new:
+                each.rmdir()
 
 
 def stored_identity(folder: Path) -> dict[str, Any] | None:
     """That of the run in `folder`, if it has one. Refuses a folder that holds other work."""
     if not (folder / IDENTITY).exists():
-        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, f"{MEMBERS}/0/{IDENTITY}"):
-            if (folder / name).exists():
-                raise FileExistsError(f"{folder} already has a {name}; choose another folder")
+        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, f"{MEMBERS}/*/{IDENTITY}"):
+            if found := next(folder.glob(name), None):
+                raise FileExistsError(
+                    f"{folder} already has a {found.relative_to(folder)}; choose another folder"
+                )
         return None
     stored = files.read_json(folder / IDENTITY)
     if not isinstance(stored, dict) or stored.pop("format_version", 0) != FORMAT_VERSION:
@@ -30,7 +62,36 @@ def stored_identity(folder: Path) -> dict[str, Any] | None:
 
 def write_identity(folder: Path, identity: dict[str, Any]) -> None:
     """Gives `folder` to the run of this `identity`."""
+    unmark(folder)
     files.write_json(folder / IDENTITY, {"format_version": FORMAT_VERSION, **identity})
+
+
+def mark_diverged(folder: Path) -> None:
+    """Lets other settings take over the folder of a run or a committee, if it holds results."""
+    if (folder / IDENTITY).exists() or any(folder.glob(f"{MEMBERS}/*/{IDENTITY}")):
+        (folder / DIVERGED).touch()
+
+
+def unmark(folder: Path) -> None:
+    """Undoes `mark_diverged`."""
+    (folder / DIVERGED).unlink(missing_ok=True)
+
+
+def has_diverged(folder: Path) -> bool:
+    """Whether the run in `folder` diverged, or the committee to which it belongs."""
+    committee = [folder.parent.parent] if folder.parent.name == MEMBERS else []
+    return any((each / DIVERGED).exists() for each in (folder, *committee))
+
+
+def set_aside(folder: Path) -> None:
+    """Moves a run's files into `diverged-1`, or the next such folder, which frees `folder`."""
+    names = (folder / f"{DIVERGED}-{number}" for number in itertools.count(1))
+    aside = next(name for name in names if not name.exists())
+    aside.mkdir()
+    # The identity goes last: after a kill, it tells whose the remaining files are.
+    for name in (storage.DESCRIPTION, storage.WEIGHTS, CHECKPOINTS, METRICS, IDENTITY):
+        with contextlib.suppress(FileNotFoundError):
+            (folder / name).rename(aside / name)
 
 
 def write_metrics(folder: Path, history: History) -> None:

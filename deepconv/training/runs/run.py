@@ -32,6 +32,7 @@ class Run:
         task: The recipe's task, as the loop runs it.
         data: The examples that the task makes of the given data.
         history: The metrics of each finished epoch.
+        begun_epoch: The steps taken since.
         shared: What it has in common with the other members of its call.
         claimed: The member's folder, once this process is the one that writes it.
     """
@@ -40,6 +41,7 @@ class Run:
         self.member, self.recipe, self._given = member, member.recipe, data
         self.shared = shared or Shared()
         self.history: checkpoints.History = []
+        self.begun_epoch = checkpoints.BegunEpoch()
         self.claimed: Path | None = None
         self._checkpoint = b""
         self._identified = False
@@ -96,10 +98,20 @@ class Run:
         return self.shared.get(probe, lambda: probe)
 
     def check_folder(self) -> None:
-        """Refuses a folder that holds anything but this very run."""
+        """Refuses a folder that holds anything but this very run, or one that diverged."""
         if (folder := self.member.workdir) and (stored := folders.stored_identity(folder)):
-            identity.check_settings(folder, stored, self.identity)
-            identity.check_code(folder, stored, self._probe, self.recipe, self._given)
+            try:
+                identity.check_settings(folder, stored, self.identity)
+                identity.check_code(folder, stored, self._probe, self.recipe, self._given)
+            except ValueError:
+                if not folders.has_diverged(folder):
+                    raise
+                folders.set_aside(folder)
+
+    def mark_diverged(self) -> None:
+        """Lets a run with other settings take over the folder."""
+        if self.claimed:
+            folders.mark_diverged(self.claimed)
 
     def finished_model(self) -> Model | None:
         """The model in the folder, if an earlier call trained it to the end."""
@@ -119,7 +131,8 @@ class Run:
     def resume(self, checkpoint: bytes) -> None:
         """Makes the run go on from `checkpoint`, unless that is empty."""
         self._checkpoint = checkpoint
-        self.history = checkpoints.history_of(checkpoint) if checkpoint else []
+        if checkpoint:
+            self.history, self.begun_epoch = checkpoints.position(checkpoint)
 
     def begin(self) -> step.State:
         """The state of the checkpoint that the run resumes from, or else the initial one."""
@@ -151,13 +164,18 @@ class Run:
     def record(self, metrics: dict[str, float]) -> None:
         """Adds an epoch to the history and to `metrics.jsonl`."""
         self.history.append(metrics)
-        if folder := self._own_folder():
+        if folder := self.own_folder():
             folders.write_metrics(folder, self.history)
 
+    def pack(self, state: step.State) -> bytes:
+        """The content of a checkpoint, for `resume`."""
+        return checkpoints.pack(state, self.history, self.begun_epoch)
+
     def checkpoint(self, state: step.State) -> None:
-        """Saves `state` as the end of the last recorded epoch."""
-        if folder := self._own_folder():
-            checkpoints.save(folder / folders.CHECKPOINTS, state, self.history)
+        """Saves `state`, as that after the history and the begun epoch."""
+        if folder := self.own_folder():
+            place = {"epochs": len(self.history), "steps": self.begun_epoch.steps}
+            checkpoints.save(folder / folders.CHECKPOINTS, self.pack(state), **place)
 
     def model(self, variables: nets.Variables) -> Model:
         """The model that `variables` make."""
@@ -188,9 +206,10 @@ class Run:
         if self.claimed:
             model.save(self.claimed, overwrite=True)
             checkpoints.remove(self.claimed / folders.CHECKPOINTS)
+            folders.unmark(self.claimed)
         return model
 
-    def _own_folder(self) -> Path | None:
+    def own_folder(self) -> Path | None:
         """The folder to write to. It stays free for other settings until there is a result."""
         if self.claimed and not self._identified:
             record = {identity.PROBE: self._probe.record}

@@ -85,6 +85,7 @@ def test_one_network_on_two_processes_is_the_same(results, folder, model, gap):
 def test_one_processs_deadline_stops_both_after_the_same_epoch(results):
     for result in results:
         assert result["late"].startswith("TimeoutError: out of time after epoch 1")
+        assert "out of time at step 1 of epoch 2" in result["late in an epoch"]
 
 
 def test_every_process_gets_the_whole_committee(results, folder, committee, gap):

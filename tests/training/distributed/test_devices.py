@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import deepconv as dc
 from deepconv import ops
 from deepconv.training import Member, fit_members, step
+from deepconv.training.distributed import devices as choosing
 from deepconv.training.distributed.devices import choose_devices
 from deepconv.training.runs import run
 
@@ -54,6 +57,26 @@ def test_devices_are_checked():
         choose_devices([])
     with pytest.raises(TypeError, match="a count or"):
         choose_devices("gpu")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="runs a shell script")
+def test_a_gpu_that_jax_cannot_use_is_pointed_out(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100 (UUID: GPU-1)'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(type(jax.config), "values", jax.config.values | {"jax_platforms": None})
+    choosing._point_out_unseen_gpu.cache_clear()
+    with pytest.warns(UserWarning, match=r"cannot use GPU 0: Tesla V100\. .*cuda12"):
+        choose_devices(None)
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [("gfx942", "bfloat16"), ("7.0", "float32")])
+def test_the_precision_suits_the_gpu(monkeypatch, capability, dtype):
+    gpu = type("Device", (), {"compute_capability": capability})
+    monkeypatch.setattr(jax, "devices", lambda: [gpu])
+    with ops.targeting("gpu"):
+        assert ops.compute_dtype("auto") == jnp.dtype(dtype)
 
 
 def test_the_training_step_lowers_for_cuda(train):

@@ -9,12 +9,13 @@ import signal
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import optax
 
 import deepconv as dc
-from deepconv.training import Member, fit_members
+from deepconv.training import Member, clock, fit_members
 from deepconv.training.distributed import cluster
 from deepconv.training.runs import run
 
@@ -47,11 +48,17 @@ def listening():
     return [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
 
 
+def late_in_an_epoch(member, train, deadline):
+    with mock.patch.object(clock, "LEAST_SECONDS", 0):
+        return failure(fit_members, [member], train, deadline=deadline)
+
+
 def everything(folder, rank, recipe, train):
     key, one = jax.random.key(0), folder / "one"
     own_clock = 0 if rank else time.time() + 1e6
     results = {
         "late": failure(fit_members, [Member(key, recipe, one)], train, deadline=own_clock),
+        "late in an epoch": late_in_an_epoch(Member(key, recipe, one), train, own_clock),
         "one": dc.fit(key, recipe, train, workdir=one),
         "again": dc.fit(key, recipe, train, workdir=one),
         "committee": dc.fit_committee(key, [recipe] * 5, train, workdir=folder / "all", devices=4),

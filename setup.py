@@ -9,6 +9,7 @@ from setuptools import find_namespace_packages, setup
 
 TEST = [
     "build",
+    "grimp",
     "ipykernel",
     "nbclient",
     "nbformat",
@@ -36,7 +37,6 @@ setup(
         "absl-py",
         "filelock",
         "flax>=0.12",
-        "grain>=0.2.15",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it
         "jax>=0.10.2",

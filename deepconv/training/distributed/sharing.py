@@ -51,15 +51,13 @@ def spread_models(runs: Sequence[Run], own: Mapping[Run, Model]) -> dict[Run, Mo
     if jax.process_count() == 1:
         return models
     for run in runs:
-        sent = (
-            checkpoints.pack(own[run].variables, run.history, run.begun_epoch)
-            if run in own
-            else b""
-        )
+        sent = b""
+        if run in own:
+            sent = checkpoints.pack(own[run].variables, run.history, run.begun_epoch)
         content = max(messages.gather_bytes(sent), key=len)
         if run not in own:
             run.history, _ = checkpoints.position(content)
-            shapes = weights.variable_shapes(run.recipe.net, run.model({}).net_input_shape)
+            shapes = run.recipe.net.variable_shapes(run.model({}).net_input_shape)
             models[run] = run.final_model(weights.fill(shapes, content))
     return models
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from deepconv import compilation, nets, ops, settings
 from deepconv.data import Dataset
-from deepconv.model import Model, weights
+from deepconv.model import Model
 from deepconv.training import transfer
 from deepconv.training.optim import own_optimizer
 from deepconv.training.optim.optimizers import Optimizer
@@ -80,7 +80,7 @@ def _undescribed(recipe: Recipe, data: Dataset) -> jax.stages.Lowered:
 
     shape = recipe.net_input_shape(data)
     images = jax.ShapeDtypeStruct((2, *shape), np.float32)
-    variables = weights.variable_shapes(recipe.net, shape)
+    variables = recipe.net.variable_shapes(shape)
     with compilation.constants_embedded():
         with ops.plain_definitions():  # the same on every machine
             traced = jax.jit(compute).trace(jax.random.key(0), images, variables)

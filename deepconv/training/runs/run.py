@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from deepconv import compilation, image, nets, ops, tasks
+from deepconv import compilation, image, nets, ops
 from deepconv.data import Dataset
-from deepconv.data.annotations import palettes
 from deepconv.model import Model, load, weights
-from deepconv.model.model import net_input_shape
+from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
 from deepconv.training.runs import checkpoints, folders, identity
 from deepconv.training.runs.member import Member
 from deepconv.training.runs.probe import Probe
 from deepconv.training.runs.shared import Shared
-
-_SAVED_WITH_MODELS = (tasks.Segment, tasks.Detect, tasks.Reconstruct)
 
 CACHE_BYTES = 1_200_000_000
 """The most that preprocessed images may take. Larger sets are preprocessed in each step."""
@@ -46,12 +43,9 @@ class Run:
         self._checkpoint = b""
         self._identified = False
         seen = self.recipe.net_input_shape(data)
-        self.recipe.task.check(nets.output_shape(self.recipe.net, seen), data)
         task, net = self.recipe.task, self.recipe.net
+        task.check(net.output_shape(seen), data)
         self.task, self.data = self.shared.get((task, net), lambda: task.prepare(net, data))
-        self._names_in_start = list(self.data.classes)
-        if member.start and isinstance(member.start.task, tasks.Segment):
-            self._names_in_start = palettes.known_names(data, member.start)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -118,7 +112,7 @@ class Run:
         folder, net = self.member.workdir, self.recipe.net
         if folder is None or not folders.is_finished(folder):
             return None
-        model = load(folder, net=None if isinstance(net, nets.Network) else net).members[0]
+        model = load(folder, net=net).members[0]
         return dataclasses.replace(model, reading=self._given.reading or model.reading)
 
     def claim(self) -> None:
@@ -137,7 +131,7 @@ class Run:
     def begin(self) -> step.State:
         """The state of the checkpoint that the run resumes from, or else the initial one."""
         recipe, data = self.recipe, self.data
-        wanted = recipe.net.fit_examples if isinstance(recipe.net, nets.Network) else 1
+        wanted = recipe.net.fit_examples
         sample = data.images[np.sort(self._rng(0).permutation(len(data))[:wanted])]
         arguments = self.member.key, self.task.sample(sample), self.steps
         fixed = step.start, self._from_raw, recipe.init
@@ -148,7 +142,8 @@ class Run:
         state = compilation.compiled(initialize, *arguments)(*arguments)
         if (start := self.member.start) is None:
             return state
-        variables = transfer.carry_over(start, state.variables, self._names_in_start)
+        names = start.trained_for.names_in(start, self._given)
+        variables = transfer.carry_over(start, state.variables, names)
         return state._replace(variables=variables)
 
     def order(self, epoch: int) -> np.ndarray:
@@ -189,7 +184,7 @@ class Run:
             peak=self.data.peak,
             pixel_type=self.data.images.dtype.name,
             history=tuple(self.history),
-            task=task if isinstance(task := self.recipe.task, _SAVED_WITH_MODELS) else None,
+            task=self.recipe.task.for_model(),
             reading=self._given.reading,
         )
 

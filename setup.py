@@ -19,6 +19,8 @@ TEST = [
     "pytest",
     "pytest-xdist",
     "scikit-image",
+    "tensorboard",
+    "tensorboardX",
 ]
 LINT = ["import-linter", "mypy~=2.5.0", "ruff~=0.17.8"]  # a new release brings new complaints
 DOCS = ["mkdocs<2", "mkdocstrings-python", "ruff"]
@@ -61,6 +63,7 @@ setup(
         "cuda": ["jax[cuda13]"],
         "cuda12": ["jax[cuda12]"],  # for a V100 or older, or a driver before 580
         "tensorflow": ["tensorflow"],  # to prepare a TFDS data set; reading one needs none
+        "tensorboard": ["tensorboard", "tensorboardX"],
         "test": TEST,
         "lint": LINT,
         "docs": DOCS,

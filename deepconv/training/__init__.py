@@ -1,5 +1,6 @@
 """Recipes, optimisers and the one training loop."""
 
+from deepconv.training.callbacks import EarlyStopping, Epoch, TensorBoard
 from deepconv.training.distributed import cluster
 from deepconv.training.fit import fit, fit_committee, fit_members
 from deepconv.training.optim.optimizers import SGD, Adam, Muon, Optimizer, Ramp
@@ -12,6 +13,8 @@ from deepconv.training.runs.member import Member
 __all__ = [
     "SGD",
     "Adam",
+    "EarlyStopping",
+    "Epoch",
     "Exponential",
     "Linear",
     "Member",
@@ -21,6 +24,7 @@ __all__ = [
     "Recipe",
     "Schedule",
     "Steps",
+    "TensorBoard",
     "cluster",
     "default_recipe",
     "fit",

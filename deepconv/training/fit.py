@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -13,6 +12,7 @@ from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.model import Committee, Model
 from deepconv.training import loop
+from deepconv.training.callbacks import Callback, early_stopping
 from deepconv.training.distributed import member_groups, messages, sharing
 from deepconv.training.distributed.devices import Devices, choose_devices
 from deepconv.training.distributed.placement import OneNetwork
@@ -35,6 +35,7 @@ def fit(
     devices: Devices = None,
     progress: bool = True,
     start: Model | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Model:
     """Trains one network.
 
@@ -42,19 +43,28 @@ def fit(
         key: Decides the first weights, the order of examples, data augmentation and dropout.
         recipe: The network, and how to train it.
         train: The examples.
-        validation: Scored after each epoch, for `history`. It does not affect the weights.
+        validation: Scored after each epoch, for `history`. Only `EarlyStopping` acts on it.
         workdir: Gets `metrics.jsonl`, checkpoints and at last the model. The same call resumes
             from there, or returns the finished model; other settings or code are refused.
         devices: A count or a list; by default every accelerator. Each batch is split over them.
         progress: Whether to show progress on standard error.
         start: A trained model to go on from. Its net must be the recipe's but for the number of
             classes; those that it knows by name keep their output weights too.
+        callbacks: Each is called with an `Epoch` after every epoch. If one returns True, the run
+            ends there, and counts as finished.
 
     Raises:
         FloatingPointError: If training diverges. It names the step.
     """
     members = [Member(key, recipe, Path(workdir) if workdir else None, start)]
-    return fit_members(members, train, validation=validation, devices=devices, progress=progress)[0]
+    return fit_members(
+        members,
+        train,
+        validation=validation,
+        devices=devices,
+        progress=progress,
+        callbacks=callbacks,
+    )[0]
 
 
 def fit_committee(
@@ -68,6 +78,7 @@ def fit_committee(
     progress: bool = True,
     start: Model | Committee | None = None,
     per_device: int = 1,
+    callbacks: Sequence[Callback] = (),
 ) -> Committee:
     """Trains one member for each recipe, spread over the devices. The arguments are `fit`'s.
 
@@ -86,9 +97,17 @@ def fit_committee(
         Member(jax.random.fold_in(key, i), recipe, folder and folders.of_member(folder, i), source)
         for i, (recipe, source) in enumerate(zip(recipes, starts, strict=False))
     ]
-    options: dict[str, Any] = {"validation": validation, "devices": devices, "progress": progress}
     with _saving_committee(folder) as save:
-        models = fit_members(members, train, split_batches=False, per_device=per_device, **options)
+        models = fit_members(
+            members,
+            train,
+            split_batches=False,
+            per_device=per_device,
+            validation=validation,
+            devices=devices,
+            progress=progress,
+            callbacks=callbacks,
+        )
         save(committee := Committee(models))
     return committee
 
@@ -103,6 +122,7 @@ def fit_members(
     split_batches: bool = True,
     per_device: int = 1,
     deadline: float | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> list[Model]:
     """Trains networks with keys and folders of the caller's choice. Other arguments are `fit`'s.
 
@@ -119,8 +139,9 @@ def fit_members(
         with messages.together():
             _check_arguments(members, train, validation, per_device)
             chosen = choose_devices(devices)
+            stopping = early_stopping(callbacks, validated=validation is not None)
             shared = Shared()
-            runs = [Run(member, train, shared) for member in members]
+            runs = [Run(member, train, shared, stopping, validation) for member in members]
             if validation is not None and runs:
                 validation = palettes.matched(validation, train)
                 runs[0].model({}).check_data(validation)
@@ -128,8 +149,10 @@ def fit_members(
                 if (folder := run.member.workdir) and not folders.is_finished(folder):
                     locks.enter_context(folders.locked(folder))
                 run.check_folder()
-        options = loop.Options(validation, progress and leads, deadline)
-        return _train(runs, chosen, options, split_batches=split_batches, per_device=per_device)
+        alone = len(runs) == 1 and split_batches
+        numbers = {} if alone else {run: number for number, run in enumerate(runs)}
+        options = loop.Options(validation, progress and leads, deadline, callbacks, numbers)
+        return _train(runs, chosen, options, alone=alone, per_device=per_device)
 
 
 def _train(
@@ -137,7 +160,7 @@ def _train(
     devices: list[jax.Device],
     options: loop.Options,
     *,
-    split_batches: bool,
+    alone: bool,
     per_device: int,
 ) -> list[Model]:
     """The models of `runs`: from their folders, or trained by this process or by another."""
@@ -145,12 +168,12 @@ def _train(
         models = {run: model for run in runs if (model := run.finished_model())}
         sharing.check_agreement(runs, models)
     waiting = [run for run in runs if run not in models]
-    if waiting and len(runs) == 1 and split_batches:
+    if waiting and alone:
         with messages.together(lockstep=True):
             group = loop.Group([runs], OneNetwork(devices))
             return loop.train(group, [sharing.first_state(runs[0])], options, "training")
     with messages.together():
-        trained = member_groups.train_own_share(runs, waiting, devices, per_device, options)
+        trained = member_groups.train_own_share(waiting, devices, per_device, options)
     models |= sharing.spread_models(waiting, trained)
     return [models[run] for run in runs]
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 from deepconv import compilation, ops
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
-from deepconv.training import input_pipeline, step
+from deepconv.training import callbacks, input_pipeline, step
 from deepconv.training.clock import Clock
 from deepconv.training.distributed import messages
 from deepconv.training.distributed.placement import Placement
@@ -25,11 +25,13 @@ from deepconv.training.runs.run import Run
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """What does not change the trained weights. See `fit_members`."""
+    """See `fit_members`. `numbers` has each run's place in its committee."""
 
     validation: Dataset | None
     progress: bool
     deadline: float | None
+    callbacks: Sequence[callbacks.Callback]
+    numbers: Mapping[Run, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,20 +122,40 @@ class _Loop:
             began = time.perf_counter()
 
     def finish_epoch(self, epoch: int) -> None:
-        """Validates and records `epoch`, and finishes the runs for which it is the last."""
-        variables = functools.cache(lambda: self._placement.get(self._state.variables))
-        for place, run in self.unfinished.items():
-            metrics = {"epoch": epoch} | _training_metrics(run)
-            if (validation := self._options.validation) is not None:
-                metrics |= _validation_metrics(run, variables()[place], validation)
-            run.record(self._of_all_processes(metrics)[0])
+        """Records `epoch`, tells the callbacks, and finishes the runs for which it is the last."""
+        fetch = functools.cache(lambda: self._placement.get(self._state.variables))
+        ending = [
+            place
+            for place, run in self.unfinished.items()
+            if self._report(run, epoch, lambda at=place: fetch()[at]) or epoch == run.recipe.epochs
+        ]
+        lines = [run.history[-1] for run in self.unfinished.values()]
+        self._progress.finish_epoch(lines, last=len(ending) == len(lines))
         for run in self._runs:
             run.begun_epoch = BegunEpoch()
-        self._progress.finish_epoch([run.history[-1] for run in self.unfinished.values()])
-        if epoch == self._runs[0].recipe.epochs:
-            for run, state in self._fetch().items():
-                self.models[run] = run.finish(state.variables)
-            self.unfinished = {}
+        states = self._fetch() if ending else {}
+        for place in ending:  # its steps go on while others need them, but no longer count
+            run = self.unfinished.pop(place)
+            self.models[run] = run.finish(states[run].variables)
+
+    def _report(self, run: Run, epoch: int, variables: Callable[..., Any]) -> bool:
+        """Adds a line to the history of `run`. Returns whether a callback stops it."""
+        options = self._options
+        metrics = {"epoch": epoch} | _training_metrics(run, self._stepper.metric_names)
+        if options.validation is not None:
+            metrics |= _validation_metrics(run, variables(), options.validation)
+        run.record(self._of_all_processes(metrics)[0])
+        run.keep_if_best(variables)
+        if not options.callbacks:
+            return False
+        stops = callbacks.notify(
+            options.callbacks,
+            run.history,
+            lambda: run.model(variables()),
+            member=options.numbers.get(run),
+            leads=not self._placement.spans_processes or jax.process_index() == 0,
+        )
+        return any(self._of_all_processes(stops))
 
     def pause(self, epoch: int, *, steps: int) -> None:
         """Checkpoints if it is time to, and stops at the deadline. `steps` is 0 between epochs."""
@@ -163,12 +185,17 @@ class _Loop:
 
 
 class _Stepper:
-    """Calls the compiled step, and keeps the time of its compilation apart."""
+    """Calls the compiled step, and keeps the time of its compilation apart.
+
+    Attributes:
+        metric_names: Those of the task's own metrics, known after the first call.
+    """
 
     def __init__(self, placement: Placement, run: Run) -> None:
         key = placement.layout, run.program
         self._advance = run.shared.get(key, lambda: placement.advance(run.program))
         self._spans_processes = placement.spans_processes
+        self.metric_names: list[str] = []
         self._compiled: Any = None
         self._compile_seconds = 0.0
 
@@ -191,19 +218,22 @@ class _Stepper:
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began
-        return self._compiled(carry, *call)
+        carry, names = self._compiled(carry, *call)
+        self.metric_names = sorted(names)
+        return carry
 
     def take_compile_seconds(self) -> float:
         seconds, self._compile_seconds = self._compile_seconds, 0.0
         return seconds
 
 
-def _training_metrics(run: Run) -> dict[str, float]:
+def _training_metrics(run: Run, names: Sequence[str]) -> dict[str, float]:
     """One run's figures for an epoch. The runs of a group share its time equally."""
     epoch, examples = run.begun_epoch, len(run.data)
     return {
         "loss": float(epoch.totals.loss) / examples,
         "train_error": 100 * float(epoch.totals.mistakes) / examples,
+        **{n: float(x) / examples for n, x in zip(names, epoch.totals.metrics, strict=False)},
         "images_per_second": examples / epoch.seconds,
         "seconds": epoch.seconds,
         "compile_seconds": epoch.compile_seconds,
@@ -213,7 +243,8 @@ def _training_metrics(run: Run) -> dict[str, float]:
 def _validation_metrics(run: Run, variables: Any, validation: Dataset) -> dict[str, float]:
     model, precision = run.model(variables), run.recipe.precision
     result = evaluate(model, validation, key=run.member.key, precision=precision)
-    return {"validation_error": result.error}
+    figures = {"error": result.error} | result.metrics
+    return {f"validation_{name}": float(value) for name, value in figures.items()}
 
 
 def _refuse_divergence(run: Run, at_step: int) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import tqdm
 
+from deepconv.training.step import STANDARD_METRICS
+
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -36,16 +38,21 @@ class Progress:
     def advance(self, steps: int) -> None:
         self._bar.update(steps)
 
-    def finish_epoch(self, metrics: Sequence[dict[str, float]]) -> None:
+    def finish_epoch(self, metrics: Sequence[dict[str, float]], *, last: bool) -> None:
         """Shows the mean of the networks' metrics."""
-        mean = {name: sum(line[name] for line in metrics) / len(metrics) for name in metrics[0]}
+        names = [name for name in metrics[0] if all(name in line for line in metrics)]
+        mean = {name: sum(line[name] for line in metrics) / len(metrics) for name in names}
         text = f"epoch {mean['epoch']:.0f}/{self._epochs}, loss {mean['loss']:.4f}"
+        own = [n for n in names if n not in STANDARD_METRICS and not n.startswith("validation_")]
+        text += "".join(f", {name} {mean[name]:.4g}" for name in own)
         if "validation_error" in mean:
             text += f", validation error {mean['validation_error']:.2f}%"
+        validated = [name for name in own if f"validation_{name}" in mean]
+        text += "".join(f", validation {n} {mean[f'validation_{n}']:.4g}" for n in validated)
         text += f", {mean['images_per_second']:,.0f} images/s"
         self._bar.set_postfix_str(text, refresh=False)
         due = time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
-        if self._shown and not self._live and (due or mean["epoch"] in (1, self._epochs)):
+        if self._shown and not self._live and (due or last or mean["epoch"] == 1):
             print(f"{self._title}: {text}", file=sys.stderr, flush=True)
             self._last_line = time.monotonic()
 

@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 
 DIVERGED_LOSS = 1e4
 """A mean loss above this is taken for divergence: saturating nets explode without a NaN."""
+MOST_METRICS = 256
+"""The room for a task's own metrics, which are not known until the step is traced."""
+STANDARD_METRICS = (
+    "epoch",
+    "loss",
+    "train_error",
+    "images_per_second",
+    "seconds",
+    "compile_seconds",
+)
 
 
 class State(NamedTuple):
@@ -31,10 +41,14 @@ class State(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Sums over an epoch, and the first step that diverged (0 if none did)."""
+    """Sums over an epoch, and the first step that diverged (0 if none did).
+
+    `metrics` begins with the sums of the task's own, in the order of their names.
+    """
 
     loss: Any
     mistakes: Any
+    metrics: Any
     diverged_at: Any
 
 
@@ -46,7 +60,8 @@ class Pass(NamedTuple):
     changed: nets.Variables
 
 
-NO_TOTALS = Totals(np.float32(0), np.float32(0), np.int32(0))
+Sums = tuple[jax.Array, jax.Array, dict[str, jax.Array]]
+NO_TOTALS = Totals(np.float32(0), np.float32(0), np.zeros(MOST_METRICS, np.float32), np.int32(0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +110,7 @@ def advance(
     order: jax.Array,
     examples: tuple[jax.Array, jax.Array],
     span: jax.Array | None,
-) -> tuple[State, Totals]:
+) -> tuple[tuple[State, Totals], dict[str, None]]:
     """Takes many steps in one call.
 
     Args:
@@ -105,7 +120,11 @@ def advance(
         examples: Images and targets.
         span: The first row of `order` to take and the one after the last. None takes them all,
             and spares an accelerator from asking the host after each step whether to go on.
+
+    Returns:
+        The next carry, and the names of the task's own metrics, as keys.
     """
+    names: dict[str, None] = {}
 
     def step(row: jax.Array, carry: tuple[State, Totals]) -> tuple[State, Totals]:
         state, totals = carry
@@ -116,22 +135,26 @@ def advance(
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
-            state, loss, mistakes = update(program, state, *batch)
+            state, (loss, mistakes, own) = update(program, state, *batch)
+        names.update(dict.fromkeys(own))
+        metrics = totals.metrics
+        if own:
+            metrics = metrics.at[: len(own)].add(jnp.stack([own[name] for name in sorted(own)]))
         diverged = ~(loss <= DIVERGED_LOSS * len(indices)) & (totals.diverged_at == 0)
         diverged_at = jnp.where(diverged, state.step, totals.diverged_at)
-        return state, Totals(totals.loss + loss, totals.mistakes + mistakes, diverged_at)
+        return state, Totals(totals.loss + loss, totals.mistakes + mistakes, metrics, diverged_at)
 
     first, stop = (0, len(order)) if span is None else (span[0], span[1])
-    return jax.lax.fori_loop(first, stop, step, carry)
+    return jax.lax.fori_loop(first, stop, step, carry), names
 
 
 def update(
     program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
-) -> tuple[State, jax.Array, jax.Array]:
+) -> tuple[State, Sums]:
     """One step on one batch, in which padding has weight 0.
 
     Returns:
-        The next state, and the batch's summed loss and mistakes.
+        The next state, and the batch's `sums`.
     """
     import optax
 
@@ -141,9 +164,29 @@ def update(
     updates, optimizer = descend(program, state, gradients, loss, lambda at: mean_loss(at)[0])
     variables = {**state.variables, **done.changed, "params": optax.apply_updates(params, updates)}
     state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    mistakes = program.task.mistakes(done.outputs, done.targets)
-    sums = loss * weights.sum(), jnp.sum(mistakes * weights)
-    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
+    return state, sums(program.task, loss, done, weights)
+
+
+def sums(task: tasks.Task, loss: jax.Array, done: Pass, weights: jax.Array) -> Sums:
+    """A batch's summed loss, mistakes and the task's own metrics, in float32 as `Totals` are."""
+    own = task.metrics(done.outputs, done.targets)
+    for name, values in own.items():
+        if name in STANDARD_METRICS or name.startswith("validation_") or name == "error":
+            raise ValueError(f"the history has its own {name!r}; give that metric another name")
+        if jnp.shape(values) != weights.shape:
+            raise ValueError(
+                f"the metric {name!r} must have a value for each example, {weights.shape}, but has"
+                f" the shape {jnp.shape(values)}; leave the mean over the batch to deepconv"
+            )
+    if len(own) > MOST_METRICS:
+        raise ValueError(f"a task may have {MOST_METRICS} metrics, but has {len(own)}")
+
+    def total(values: jax.Array) -> jax.Array:
+        return jnp.sum(values * weights).astype(jnp.float32)
+
+    mistakes = total(task.mistakes(done.outputs, done.targets))
+    own_sums = {name: total(values) for name, values in own.items()}
+    return (loss * weights.sum()).astype(jnp.float32), mistakes, own_sums
 
 
 def objective(

@@ -14,23 +14,22 @@ from deepconv.training.runs.run import Run
 
 
 def train_own_share(
-    runs: list[Run],
     waiting: list[Run],
     devices: list[jax.Device],
     per_device: int,
     options: loop.Options,
 ) -> dict[Run, Model]:
-    """Deals `waiting`, a part of `runs`, to the devices, and trains what falls to this process."""
+    """Deals the `waiting` runs to the devices, and trains what falls to this process."""
     local = [device for device in devices if device.process_index == jax.process_index()]
     own = [run for number, run in enumerate(waiting) if devices[number % len(devices)] in local]
     for run in own:
         run.claim()
     models: dict[Run, Model] = {}
-    call_seconds = 0.0
+    numbers, call_seconds = options.numbers, 0.0
     for group in _groups(own, local, per_device):
         if models and options.deadline and time.time() + call_seconds > options.deadline:
             raise TimeoutError(f"out of time after {len(models)} nets; run again to resume")
-        title = f"net {', '.join(str(runs.index(run) + 1) for run in group.runs)} of {len(runs)}"
+        title = f"net {', '.join(str(numbers[run] + 1) for run in group.runs)} of {len(numbers)}"
         try:
             trained = loop.train(group, [run.begin() for run in group.runs], options, title)
         except FloatingPointError as error:

@@ -178,7 +178,7 @@ def _network(
         "the outputs in evaluation": logits,
         "the running statistics": done.changed,
         "the loss": loss,
-        "the metrics": program.task.mistakes(done.outputs, done.targets),
+        "the metrics": step.sums(program.task, loss, done, weights)[1:],
         "the gradient": gradients,
     }
 

@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deepconv import compilation, image, nets, ops
+from deepconv import compilation, image, nets, ops, settings
 from deepconv.data import Dataset
 from deepconv.model import Model, load, weights
 from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
+from deepconv.training.callbacks import EarlyStopping
 from deepconv.training.runs import checkpoints, folders, identity
 from deepconv.training.runs.member import Member
 from deepconv.training.runs.probe import Probe
@@ -34,12 +36,21 @@ class Run:
         claimed: The member's folder, once this process is the one that writes it.
     """
 
-    def __init__(self, member: Member, data: Dataset, shared: Shared | None = None) -> None:
+    def __init__(
+        self,
+        member: Member,
+        data: Dataset,
+        shared: Shared | None = None,
+        stopping: EarlyStopping | None = None,
+        validation: Dataset | None = None,
+    ) -> None:
         self.member, self.recipe, self._given = member, member.recipe, data
         self.shared = shared or Shared()
         self.history: checkpoints.History = []
         self.begun_epoch = checkpoints.BegunEpoch()
         self.claimed: Path | None = None
+        self._stopping, self._validation = stopping, validation
+        self._best_variables: nets.Variables | None = None
         self._checkpoint = b""
         self._identified = False
         seen = self.recipe.net_input_shape(data)
@@ -62,7 +73,12 @@ class Run:
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        return self.member.identity(self._given)
+        """The member's, and early stopping, which chooses the weights by the validation data."""
+        found = self.member.identity(self._given)
+        if self._stopping:
+            data = {"validation": self._validation and self._validation.fingerprint}
+            found["early stopping"] = settings.describe(self._stopping) | data
+        return found
 
     @functools.cached_property
     def program(self) -> step.Program:
@@ -138,7 +154,11 @@ class Run:
         initialize = self.shared.get(fixed, lambda: compilation.jit(*fixed))
         checkpoint, self._checkpoint = self._checkpoint, b""
         if checkpoint:
-            return weights.fill(initialize.eval_shape(*arguments), checkpoint)
+            like = initialize.eval_shape(*arguments)
+            best = like.variables if self._best_epoch else None
+            stored = weights.fill(like._asdict() | {"best": best}, checkpoint)
+            self._best_variables = stored.pop("best")
+            return step.State(**stored)
         state = compilation.compiled(initialize, *arguments)(*arguments)
         if (start := self.member.start) is None:
             return state
@@ -162,9 +182,15 @@ class Run:
         if folder := self.own_folder():
             folders.write_metrics(folder, self.history)
 
+    def keep_if_best(self, variables: Callable[[], nets.Variables]) -> None:
+        """Keeps the variables of the epoch just recorded, if early stopping prefers it."""
+        if self._best_epoch == len(self.history):
+            self._best_variables = variables()
+
     def pack(self, state: step.State) -> bytes:
         """The content of a checkpoint, for `resume`."""
-        return checkpoints.pack(state, self.history, self.begun_epoch)
+        arrays = state._asdict() | {"best": self._best_variables}
+        return checkpoints.pack(arrays, self.history, self.begun_epoch)
 
     def checkpoint(self, state: step.State) -> None:
         """Saves `state`, as that after the history and the begun epoch."""
@@ -196,8 +222,8 @@ class Run:
         )
 
     def finish(self, variables: nets.Variables) -> Model:
-        """Saves the model in place of the checkpoints."""
-        model = self.final_model(variables)
+        """Saves the model in place of the checkpoints. Early stopping's best variables prevail."""
+        model = self.final_model(self._best_variables or variables)
         if self.claimed:
             model.save(self.claimed, overwrite=True)
             checkpoints.remove(self.claimed / folders.CHECKPOINTS)
@@ -211,6 +237,10 @@ class Run:
             folders.write_identity(self.claimed, self.identity | record)
             self._identified = True
         return self.claimed
+
+    @property
+    def _best_epoch(self) -> int:
+        return self._stopping.best_epoch(self.history) if self._stopping else 0
 
     def _rng(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([*self.member.key_words, epoch])

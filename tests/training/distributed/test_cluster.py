@@ -88,6 +88,11 @@ def test_one_processs_deadline_stops_both_after_the_same_epoch(results):
         assert "out of time at step 1 of epoch 2" in result["late in an epoch"]
 
 
+def test_one_processs_callback_stops_both(results, gap):
+    first, second = (result["stopped"] for result in results)
+    assert (len(first.history), first.history, gap(first, second)) == (1, second.history, 0)
+
+
 def test_every_process_gets_the_whole_committee(results, folder, committee, gap):
     first, second = (result["committee"] for result in results)
     assert gap(first, committee) == gap(second, committee) == 0

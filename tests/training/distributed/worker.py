@@ -60,6 +60,7 @@ def everything(folder, rank, recipe, train):
         "late": failure(fit_members, [Member(key, recipe, one)], train, deadline=own_clock),
         "late in an epoch": late_in_an_epoch(Member(key, recipe, one), train, own_clock),
         "one": dc.fit(key, recipe, train, workdir=one),
+        "stopped": dc.fit(key, recipe, train, callbacks=[lambda epoch: not epoch.leads]),
         "again": dc.fit(key, recipe, train, workdir=one),
         "committee": dc.fit_committee(key, [recipe] * 5, train, workdir=folder / "all", devices=4),
         "unshared": failure(dc.fit, key, recipe, train, workdir=folder / f"own-{rank}"),

@@ -23,13 +23,13 @@ class Recipe:
     Attributes:
         net: A network, its notation, or any Linen module from NHWC images to logits.
         preprocess: Steps applied to every image, in training and in prediction.
-        distort: Applied after them, afresh for each image and epoch, in training only.
+        distort: Data augmentation, after them: afresh for each image and epoch, in training only.
         optimizer: `Muon`, `SGD`, `Adam`, or any optax transformation.
         epochs: Passes over the data. The optimiser's schedule stretches to fit.
         batch_size: The most examples in one step, over all devices.
         init: How the weights start.
         task: The targets and the loss.
-        views: What prediction averages over. A crop in `distort` implies the central crop here.
+        views: Test-time augmentation. A crop in `distort` implies the central crop here.
         precision: The type of activations in training: "float32", "bfloat16", or "auto" for the
             faster of them on this machine. Weights are always float32.
     """
@@ -83,7 +83,7 @@ class Recipe:
 
     def describe(self) -> dict[str, Any]:
         """The recipe as JSON data. `Member.identity` adds the rest of what identifies a run."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields = settings.described_fields(self)
         fields["net"] = str(self.net)
         if not isinstance(self.optimizer, Optimizer):
             fields["optimizer"] = "optax transformation"

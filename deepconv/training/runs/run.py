@@ -3,22 +3,22 @@
 import dataclasses
 import functools
 import math
-import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deepconv import compilation, image, nets, ops, tasks
+from deepconv import compilation, image, nets, ops, settings
 from deepconv.data import Dataset
 from deepconv.model import Model, load, weights
 from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
-from deepconv.training.recipe import Recipe
-from deepconv.training.runs import checkpoints, folders
+from deepconv.training.callbacks import EarlyStopping
+from deepconv.training.runs import checkpoints, folders, identity
 from deepconv.training.runs.member import Member
-
-_TILES: weakref.WeakKeyDictionary[Dataset, dict[Any, Any]] = weakref.WeakKeyDictionary()
+from deepconv.training.runs.probe import Probe
+from deepconv.training.runs.shared import Shared
 
 CACHE_BYTES = 1_200_000_000
 """The most that preprocessed images may take. Larger sets are preprocessed in each step."""
@@ -31,23 +31,40 @@ class Run:
         task: The recipe's task, as the loop runs it.
         data: The examples that the task makes of the given data.
         history: The metrics of each finished epoch.
+        begun_epoch: The steps taken since.
+        shared: What it has in common with the other members of its call.
         claimed: The member's folder, once this process is the one that writes it.
     """
 
-    def __init__(self, member: Member, data: Dataset) -> None:
+    def __init__(
+        self,
+        member: Member,
+        data: Dataset,
+        shared: Shared | None = None,
+        stopping: EarlyStopping | None = None,
+        validation: Dataset | None = None,
+    ) -> None:
         self.member, self.recipe, self._given = member, member.recipe, data
+        self.shared = shared or Shared()
         self.history: checkpoints.History = []
+        self.begun_epoch = checkpoints.BegunEpoch()
         self.claimed: Path | None = None
+        self._stopping, self._validation = stopping, validation
+        self._best_variables: nets.Variables | None = None
         self._checkpoint = b""
+        self._identified = False
         seen = self.recipe.net_input_shape(data)
-        self.recipe.task.check(self.recipe.net.output_shape(seen), data)
-        if member.workdir:
-            folders.check(member.workdir, self.identity)
-        self.task, self.data = _task_and_examples(self.recipe, data)
+        task, net = self.recipe.task, self.recipe.net
+        task.check(net.output_shape(seen), data)
+        self.task, self.data = self.shared.get((task, net), lambda: task.prepare(net, data))
 
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.data) / self.recipe.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.epochs * self.steps_per_epoch
 
     @property
     def prepared_shape(self) -> nets.Shape:
@@ -56,7 +73,12 @@ class Run:
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        return self.member.identity(self._given)
+        """The member's, and early stopping, which chooses the weights by the validation data."""
+        found = self.member.identity(self._given)
+        if self._stopping:
+            data = {"validation": self._validation and self._validation.fingerprint}
+            found["early stopping"] = settings.describe(self._stopping) | data
+        return found
 
     @functools.cached_property
     def program(self) -> step.Program:
@@ -74,6 +96,33 @@ class Run:
             dtype=ops.compute_dtype(recipe.precision),
         )
 
+    @property
+    def _from_raw(self) -> step.Program:
+        preprocess = self.recipe.preprocess
+        return dataclasses.replace(self.program, preprocess=preprocess, peak=self.data.peak)
+
+    @property
+    def _probe(self) -> Probe:
+        recipe = self.recipe
+        probe = Probe(self._from_raw, recipe.init, self.data, self.steps, recipe.batch_size)
+        return self.shared.get(probe, lambda: probe)
+
+    def check_folder(self) -> None:
+        """Refuses a folder that holds anything but this very run, or one that diverged."""
+        if (folder := self.member.workdir) and (stored := folders.stored_identity(folder)):
+            try:
+                identity.check_settings(folder, stored, self.identity)
+                identity.check_code(folder, stored, self._probe, self.recipe, self._given)
+            except ValueError:
+                if not folders.has_diverged(folder):
+                    raise
+                folders.set_aside(folder)
+
+    def mark_diverged(self) -> None:
+        """Lets a run with other settings take over the folder."""
+        if self.claimed:
+            folders.mark_diverged(self.claimed)
+
     def finished_model(self) -> Model | None:
         """The model in the folder, if an earlier call trained it to the end."""
         folder, net = self.member.workdir, self.recipe.net
@@ -85,33 +134,32 @@ class Run:
     def claim(self) -> None:
         """Makes this process the folder's writer, and resumes from the newest checkpoint there."""
         if folder := self.member.workdir:
-            folders.claim(folder, self.identity)
             self.claimed = folder
+            self._identified = identity.PROBE in (folders.stored_identity(folder) or ())
             self.resume(checkpoints.newest(folder / folders.CHECKPOINTS))
-
-    def release(self) -> None:
-        """Gives up the claim of a run that has finished no epoch."""
-        if self.claimed and not self.history:
-            folders.release(self.claimed)
 
     def resume(self, checkpoint: bytes) -> None:
         """Makes the run go on from `checkpoint`, unless that is empty."""
         self._checkpoint = checkpoint
-        self.history = checkpoints.history_of(checkpoint) if checkpoint else []
+        if checkpoint:
+            self.history, self.begun_epoch = checkpoints.position(checkpoint)
 
     def begin(self) -> step.State:
         """The state of the checkpoint that the run resumes from, or else the initial one."""
         recipe, data = self.recipe, self.data
         wanted = recipe.net.fit_examples
         sample = data.images[np.sort(self._rng(0).permutation(len(data))[:wanted])]
-        from_raw = dataclasses.replace(self.program, preprocess=recipe.preprocess, peak=data.peak)
-        steps = recipe.epochs * self.steps_per_epoch
-        arguments = (from_raw, recipe.init, self.member.key, self.task.sample(sample), steps)
+        arguments = self.member.key, self.task.sample(sample), self.steps
+        fixed = step.start, self._from_raw, recipe.init
+        initialize = self.shared.get(fixed, lambda: compilation.jit(*fixed))
         checkpoint, self._checkpoint = self._checkpoint, b""
         if checkpoint:
-            return weights.fill(step.start.eval_shape(*arguments), checkpoint)
-        with compilation.tracing_quickly():
-            state = step.start(*arguments)
+            like = initialize.eval_shape(*arguments)
+            best = like.variables if self._best_epoch else None
+            stored = weights.fill(like._asdict() | {"best": best}, checkpoint)
+            self._best_variables = stored.pop("best")
+            return step.State(**stored)
+        state = compilation.compiled(initialize, *arguments)(*arguments)
         if (start := self.member.start) is None:
             return state
         names = start.trained_for.names_in(start, self._given)
@@ -131,13 +179,24 @@ class Run:
     def record(self, metrics: dict[str, float]) -> None:
         """Adds an epoch to the history and to `metrics.jsonl`."""
         self.history.append(metrics)
-        if self.claimed:
-            folders.write_metrics(self.claimed, self.history)
+        if folder := self.own_folder():
+            folders.write_metrics(folder, self.history)
+
+    def keep_if_best(self, variables: Callable[[], nets.Variables]) -> None:
+        """Keeps the variables of the epoch just recorded, if early stopping prefers it."""
+        if self._best_epoch == len(self.history):
+            self._best_variables = variables()
+
+    def pack(self, state: step.State) -> bytes:
+        """The content of a checkpoint, for `resume`."""
+        arrays = state._asdict() | {"best": self._best_variables}
+        return checkpoints.pack(arrays, self.history, self.begun_epoch)
 
     def checkpoint(self, state: step.State) -> None:
-        """Saves `state` as the end of the last recorded epoch."""
-        if self.claimed:
-            checkpoints.save(self.claimed / folders.CHECKPOINTS, state, self.history)
+        """Saves `state`, as that after the history and the begun epoch."""
+        if folder := self.own_folder():
+            place = {"epochs": len(self.history), "steps": self.begun_epoch.steps}
+            checkpoints.save(folder / folders.CHECKPOINTS, self.pack(state), **place)
 
     def model(self, variables: nets.Variables) -> Model:
         """The model that `variables` make."""
@@ -163,22 +222,25 @@ class Run:
         )
 
     def finish(self, variables: nets.Variables) -> Model:
-        """Saves the model in place of the checkpoints."""
-        model = self.final_model(variables)
+        """Saves the model in place of the checkpoints. Early stopping's best variables prevail."""
+        model = self.final_model(self._best_variables or variables)
         if self.claimed:
             model.save(self.claimed, overwrite=True)
             checkpoints.remove(self.claimed / folders.CHECKPOINTS)
+            folders.unmark(self.claimed)
         return model
+
+    def own_folder(self) -> Path | None:
+        """The folder to write to. It stays free for other settings until there is a result."""
+        if self.claimed and not self._identified:
+            record = {identity.PROBE: self._probe.record}
+            folders.write_identity(self.claimed, self.identity | record)
+            self._identified = True
+        return self.claimed
+
+    @property
+    def _best_epoch(self) -> int:
+        return self._stopping.best_epoch(self.history) if self._stopping else 0
 
     def _rng(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([*self.member.key_words, epoch])
-
-
-def _task_and_examples(recipe: Recipe, data: Dataset) -> tuple[tasks.Task, Dataset]:
-    """The task and examples of the loop. The members of a committee share one copy of tiles."""
-    if not recipe.task.scans:
-        return recipe.task.prepare(recipe.net, data)
-    known = _TILES.setdefault(data, {})
-    if (key := (recipe.task, recipe.net)) not in known:
-        known[key] = recipe.task.prepare(recipe.net, data)
-    return known[key]

@@ -50,7 +50,10 @@ EXPERIMENT = Experiment(
         _row("committee/4", OURS, nets=4),
     ],
     headline="nets/ours",
-    others={"Cireşan et al. (2012), four nets, on the contest's own test stack": 6.0},
+    others={
+        "Cireşan et al. (2012), four nets, on the contest's own test stack, as one minus the best"
+        " F-score": 6.0
+    },
     label="ISBI 2012 (the last 6 training slices held out; not the contest's test set)",
 )
 

@@ -1,6 +1,7 @@
 """The talks' figures: of one row from its nets, and of one table from its records."""
 
 import collections
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,7 +65,11 @@ def draw_row(job: Job, model: dc.Committee, result: dc.Evaluation) -> None:
     """Writes the figures that the job's row names, from its first seed."""
     for name in job.row.figures:
         path = job.request.workdir / "figures" / file_name(job.row, name, job.request.suffix)
-        _save(OF_A_ROW[name](job, model, result), path)
+        try:
+            _save(OF_A_ROW[name](job, model, result), path)
+        except Exception as error:  # a figure may not suit a changed net, and other rows must go on
+            path.unlink(missing_ok=True)
+            warnings.warn(f"{job.row.name} has no {name} figure: {error}", stacklevel=1)
 
 
 def draw_tables(

@@ -1,8 +1,8 @@
 """The command line of every experiment."""
 
 import dataclasses
-import shlex
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,10 @@ from absl import flags
 import deepconv as dc
 from deepconv import files
 from deepconv.training.distributed import cluster
-from experiments.harness import figures, records, report, runner
+from experiments.harness import console, figures, records, report, runner
 from experiments.harness.jobs import job_for
 from experiments.harness.request import Request
 from experiments.harness.rows import Experiment, Row
-
-_REPEATED = "sample rows budget seeds epochs limit validate devices per_device"
-"""The flags that a record's command repeats as they were given."""
 
 
 def _define(experiment: Experiment) -> flags.FlagValues:
@@ -59,6 +56,7 @@ def _define(experiment: Experiment) -> flags.FlagValues:
 def main(experiment: Experiment, arguments: list[str] | None = None) -> None:
     """Runs `experiment` as the command line asks. A mistake is one line and a non-zero exit."""
     given = _define(experiment)
+    console.escape_missing_letters()
     try:
         _, *stray = given(["", *(sys.argv[1:] if arguments is None else arguments)])
         if stray:
@@ -66,14 +64,16 @@ def main(experiment: Experiment, arguments: list[str] | None = None) -> None:
         if given["rows"].present and not any(given.rows):
             raise ValueError("--rows is empty; name rows, as --list shows them, or leave it out")
         if given.help:
-            print(f"usage: python -m experiments.{experiment.name} [flags]\n\n{experiment.title}:")
+            print(f"usage: {console.program()} [flags]\n\n{experiment.title}:")
             print("trains the talks' rows, and prints measured beside published errors.")
             print(given.module_help(__name__).split(":", 1)[1])
         elif given.list:
             print(report.listing(experiment.select(given.rows or ["*"]), given.budget))
             print(report.others(experiment), end="")
         else:
-            _run(experiment, given)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+                _run(experiment, given)
     except (flags.Error, ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
@@ -90,11 +90,11 @@ def _run(experiment: Experiment, given: flags.FlagValues) -> None:
     dc.use_compilation_cache()
     asked = {f.name: given[f.name].value for f in dataclasses.fields(Request) if f.name in given}
     asked |= {"workdir": Path(given.workdir).expanduser(), "data": data}
-    request = Request(**asked, command=_command(experiment, given))
+    request = Request(**asked)
     rows = [row for row in rows if row.name not in without]
     if request.budget == "paper":
         for note in dict.fromkeys(row.reconstructed for row in rows if row.reconstructed):
-            runner.say(f"Reconstructed: {note}")
+            console.say(f"Reconstructed: {note}")
     measured = runner.run([job_for(experiment, row, request) for row in rows], request)
     if measured and jax.process_index() == 0:
         _report(experiment, measured, request)
@@ -121,21 +121,9 @@ def _report(experiment: Experiment, measured: list[records.Record], request: Req
     def kind(record: records.Record) -> tuple[Any, ...]:
         return record["experiment"], record["budget"], record["trial"], record["data"]["comparable"]
 
-    everything = records.read(request.workdir / "results.json")
+    everything = records.read(request.results)
     text = report.markdown(experiment, everything)
     files.write_bytes(request.workdir / "results.md", text.encode())
     alike = [record for record in everything if kind(record) == kind(measured[0])]
-    figures.draw_tables(experiment, alike, request.workdir / "figures", request.suffix)
+    figures.draw_tables(experiment, alike + measured, request.workdir / "figures", request.suffix)
     print(f"\n{report.markdown(experiment, measured)}\nResults and figures: {request.workdir}")
-
-
-def _command(experiment: Experiment, given: flags.FlagValues) -> str:
-    """The command that measures the same rows again, without this machine's paths."""
-    words = ["python", "-m", f"experiments.{experiment.name}"]
-    for name in _REPEATED.split():
-        if name in given and given[name].present:
-            words.append(given[name].serialize())
-    if given.data:
-        path = Path(given.data)
-        words.append(f"--data={path.name if path.is_absolute() else given.data}")
-    return shlex.join(words + [f"--set={change}" for change in given.set])

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-import functools
+import warnings
 import zlib
 
 import jax
@@ -63,14 +63,18 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     """Loads the row's data, and gives each of its nets a key and a folder."""
     own = row.data or experiment.data
     source = request.data or own
-    whole, test, comparable = _load(
-        source, experiment.label, request.data_dir, request.validate, request.limit
-    )
+    arguments = source, experiment.label, request.data_dir, request.validate, request.limit
+    if arguments not in request.loaded:
+        request.loaded[arguments] = _load(*arguments)
+    whole, test, comparable = request.loaded[arguments]
     comparable &= source == own or catalogue.find(str(source)) == catalogue.find(str(own))
     train = whole.limit(row.train_size or len(whole))
-    recipes = [request.recipe(recipe) for recipe in row.recipes(request.budget)]
-    if not comparable:  # a part of a set may lack some of its classes
-        recipes = [r.replace(net=transfer.with_outputs(r.net, len(train.classes))) for r in recipes]
+    # Other data, or a part of a published set, may have other classes than the row was written for.
+    stands_in = not comparable and (request.data or catalogue.find(str(own)))
+    recipes = [
+        _for_classes(recipe, request, train) if stands_in else request.recipe(recipe)
+        for recipe in row.recipes(request.budget)
+    ]
     # Copies of a recipe are numbered across seeds, so that the five seeds of a single-net row are
     # the five copies in a committee, and each is trained once.
     drawn: collections.Counter[dc.Recipe] = collections.Counter()
@@ -108,7 +112,16 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     )
 
 
-@functools.cache
+def _for_classes(written: dc.Recipe, request: Request, train: Dataset) -> dc.Recipe:
+    """The recipe with an output for each class, unless an override gave it another last layer."""
+    recipe = request.recipe(written)
+    net = transfer.with_outputs(recipe.net, len(train.classes))
+    if net == recipe.net or str(recipe.net).split("-")[-1] != str(written.net).split("-")[-1]:
+        return recipe
+    warnings.warn(f"the data has {len(train.classes)} classes, so the net is {net}", stacklevel=1)
+    return recipe.replace(net=net)
+
+
 def _load(
     source: Data, label: str | None, data_dir: str | None, validate: bool, limit: int | None
 ) -> tuple[Dataset, Dataset, bool]:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +24,32 @@ _BY_SEED = (
 )
 
 
-def read(path: Path) -> list[Record]:
-    """The records of a file; none if there is no such file."""
+def read(path: Path, experiment: str | None = None) -> list[Record]:
+    """The records of a file; none if there is no such file. All must be of any `experiment`."""
     records = files.read_json(path) if path.exists() else []
     if not isinstance(records, list) or not all(
         isinstance(record, dict) and record.get("format_version") == FORMAT_VERSION
         for record in records
     ):
         raise ValueError(f"{path} is not a results file of this deepconv; choose another folder")
+    if experiment and (others := {record["experiment"] for record in records} - {experiment}):
+        raise ValueError(
+            f"{path} has results of {', '.join(sorted(others))}; give {experiment} another"
+            " workdir. Any nets that you move into that one are used again"
+        )
     return records
 
 
-def merge(path: Path, new: Iterable[Record]) -> list[Record]:
-    """Adds records to a file, and returns all that it then holds.
+def merge(path: Path, new: Sequence[Record]) -> list[Record]:
+    """Adds records of one experiment to its file, and returns all that it then holds.
 
     A record replaces the one of the same row, budget, trial, data and platform, unless that
-    measured the same recipes more fully. It also removes the row's records of other recipes.
+    measured the same recipes more fully. It also removes the row's records of other recipes, and
+    of data that has been rewritten since.
     """
     with filelock.FileLock(path.with_name(f".{path.name}.lock")):  # for jobs that share a folder
-        slots = {_slot(record): record for record in read(path)}
+        known = read(path, new[0]["experiment"] if new else None)
+        slots = {_slot(record): record for record in known}
         for record in new:
             old = slots.get(_slot(record))
             if not old or old["identity"] != record["identity"] or _weight(old) <= _weight(record):
@@ -126,7 +133,9 @@ def _weight(record: Record) -> tuple[int, bool]:
 
 def _outdates(new: Record, old: Record) -> bool:
     same_row = all(new[key] == old[key] for key in ("experiment", "row", "budget", "trial"))
-    return same_row and new["recipes"] != old["recipes"]
+    one_source = new["platform"] == old["platform"] and new["data"]["label"] == old["data"]["label"]
+    rewritten = one_source and new["data"]["hash"] != old["data"]["hash"]
+    return same_row and (new["recipes"] != old["recipes"] or rewritten)
 
 
 def _slot(record: Record) -> tuple[str, ...]:

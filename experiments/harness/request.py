@@ -2,16 +2,21 @@
 
 import dataclasses
 import functools
+import itertools
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from deepconv import Recipe, overrides, settings
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Each field is the flag of that name; `flags.py` describes them."""
+    """Each field is the flag of that name; `flags.py` describes them.
+
+    The last two are the time at which the run began, and the data sets that its rows share.
+    """
 
     workdir: Path
     budget: str = "fast"
@@ -26,8 +31,20 @@ class Request:
     per_device: int = 1
     minutes: float | None = None
     shared: bool = False
-    command: str = ""
     began: float = dataclasses.field(default_factory=time.time)
+    loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = [f"--set={override}" for override in self.set]
+        given += [f"--epochs={self.epochs}"] if self.epochs else []
+        for first, later in itertools.combinations(given, 2):
+            inner, outer = (overrides.name_of(f[2:].removeprefix("set=")) for f in (first, later))
+            if f"{inner}.".startswith(f"{outer}."):
+                raise ValueError(f"{later} would undo {first}; give one of them")
+
+    @property
+    def results(self) -> Path:
+        return self.workdir / "results.json"
 
     @property
     def deadline(self) -> float | None:

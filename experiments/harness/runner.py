@@ -15,7 +15,8 @@ from deepconv.training.distributed import messages
 from deepconv.training.distributed.devices import choose_devices
 from deepconv.training.runs import folders
 from experiments import provenance
-from experiments.harness import records, scoring
+from experiments.harness import figures, records, scoring
+from experiments.harness.console import say
 from experiments.harness.jobs import Job, job_for
 from experiments.harness.records import Record
 from experiments.harness.request import Request
@@ -26,8 +27,7 @@ def run(jobs: Sequence[Job], request: Request) -> list[Record]:
 
     When the deadline comes, it returns those that are finished.
     """
-    path = request.workdir / "results.json"
-    known = records.read(path)
+    known = records.read(request.results, jobs[0].experiment.name)
     # The first process writes the records, and all must agree on which seeds are left.
     device = messages.gather(provenance.describe_devices(choose_devices(request.devices)))[0]
     earlier = [_earlier(job, known, device) for job in jobs]
@@ -44,18 +44,10 @@ def run(jobs: Sequence[Job], request: Request) -> list[Record]:
                 say(job.row.name)
                 record = _measure(job, record)
                 say(f"{job.row.name}: {record['test_error']:.2f}% error")
-                if jax.process_index() == 0:
-                    records.merge(path, [record])
             found.append(record)
     except TimeoutError:
         say("Out of time. The same command goes on from here.")
     return found
-
-
-def say(text: str) -> None:
-    """Prints from the first process only."""
-    if jax.process_index() == 0:
-        print(text, flush=True)
 
 
 def _earlier(job: Job, known: Sequence[Record], device: str) -> Record | None:
@@ -71,8 +63,13 @@ def _measure(job: Job, earlier: Record | None) -> Record:
     if _is_tuned(job):
         job = _tuned(job, earlier["tuning"] if earlier else _validation_errors(job))
     seeds = job.seeds[earlier["seeds"] if earlier else 0 :]
-    record = scoring.score(job, *_train(job, seeds), draw=not earlier)
-    return records.joined(earlier, record) if earlier else record
+    record, first = scoring.score(job, *_train(job, seeds))
+    record = records.joined(earlier, record) if earlier else record
+    if jax.process_index() == 0:
+        records.merge(job.request.results, [record])
+        if not earlier:
+            figures.draw_row(job, *first)
+    return record
 
 
 def _is_tuned(job: Job) -> bool:

@@ -1,4 +1,4 @@
-"""Makes a row's record and figures from its trained nets."""
+"""Makes a row's record from its trained nets."""
 
 import math
 import statistics
@@ -11,7 +11,7 @@ import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.training.distributed.devices import choose_devices
 from experiments import provenance
-from experiments.harness import examples, figures, records
+from experiments.harness import console, examples, records
 from experiments.harness.jobs import Job
 from experiments.harness.records import Record
 from experiments.harness.rows import Row
@@ -21,9 +21,12 @@ TRAIN_ERROR_WINDOWS = 2**18
 
 
 def score(
-    job: Job, seeds: Sequence[Sequence[dc.Model]], starts: Sequence[dc.Model], *, draw: bool
-) -> Record:
-    """The record of `job`, from the models of some seeds and any that they started from."""
+    job: Job, seeds: Sequence[Sequence[dc.Model]], starts: Sequence[dc.Model]
+) -> tuple[Record, tuple[dc.Committee, Any]]:
+    """The record of `job`, from the models of some seeds and any that they started from.
+
+    With it come the first seed as it was tested, and what `evaluate` made of that.
+    """
     row, request, key = job.row, job.request, jax.random.key(0)
     models = [model for seed in seeds for model in seed]
     tested = [dc.Committee(_as_tested(model, row) for model in seed) for seed in seeds]
@@ -33,12 +36,10 @@ def score(
     errors = [each.error for each in results]
     epochs = [line for model in models for line in model.history]
     seconds = sum(line["seconds"] for line in epochs)
-    if jax.process_index() == 0 and draw:
-        figures.draw_row(job, tested[0], results[0])
     reconstructs = isinstance(models[0].task, dc.tasks.Reconstruct)  # so it makes no mistakes
     kept = {} if reconstructs else {"examples": examples.pack(tested, results, job.test)}
     origin = provenance.describe(choose_devices(request.devices))
-    return {
+    record = {
         "format_version": records.FORMAT_VERSION,
         **job.heading,
         "test_error": statistics.fmean(errors),
@@ -63,9 +64,10 @@ def score(
             "train_size": len(job.train),
             "test_size": len(job.test),
         },
-        "command": request.command,
+        "command": console.command(),
         "seed_commits": [origin["commit"]] * len(seeds),
-    } | origin
+    }
+    return record | origin, (tested[0], results[0])
 
 
 def _pretraining(starts: Sequence[dc.Model], seeds: int) -> dict[str, float] | None:

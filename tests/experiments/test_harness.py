@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+import types
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import filelock
@@ -39,13 +42,12 @@ TINY = Experiment(
 )
 
 
-@pytest.fixture(autouse=True)
-def _no_cache_in_the_home_folder(monkeypatch):
-    monkeypatch.setattr(dc, "use_compilation_cache", lambda: None)
-
-
 def run(workdir, *flags):
-    main(TINY, [f"--workdir={workdir}", *flags])
+    with pytest.MonkeyPatch.context() as patch:
+        module = types.SimpleNamespace(__file__="", __spec__=ModuleSpec("experiments.tiny", None))
+        patch.setitem(sys.modules, "__main__", module)
+        patch.setattr(sys, "argv", ["tiny.py", f"--workdir={workdir}", *flags])
+        main(TINY)
     return json.loads((workdir / "results.json").read_text())
 
 
@@ -57,10 +59,8 @@ def trained_nets(workdir):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("finished")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dc, "use_compilation_cache", lambda: None)
-        run(workdir, "--rows=single/*", "--seeds=2")
-        run(workdir, "--rows=committee/2")
+    run(workdir, "--rows=single/*", "--seeds=2")
+    run(workdir, "--rows=committee/2")
     return workdir
 
 

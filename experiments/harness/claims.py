@@ -4,8 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-from deepconv import Comparison
-from experiments.harness.evidence import Evidence
+from experiments.harness.evidence import Evidence, cells
 from experiments.harness.records import Record
 from experiments.harness.rows import Experiment
 
@@ -54,7 +53,7 @@ class Claim:
             if a and b:
                 pairing = "paired" if a.pairs_with(b) else "unpaired"
                 seeds = f"{len(a.errors)} and {len(b.errors)}, {pairing}"
-                yield *opening, errors, *_cells(a.compare(b)), seeds
+                yield *opening, errors, *cells(a.compare(b)), seeds
             else:
                 yield *opening, errors, "", "", "", ""
             opening = "", ""
@@ -76,12 +75,6 @@ def _evidence(name: str, experiment: Experiment, measured: Mapping[str, Record])
 def _quoted(name: str, evidence: Evidence | None) -> str:
     short = name.partition(" of ")[0] if " of " in name else f"`{name}`"
     return f"{short} {evidence.error:.2f}" if evidence else f"{short} (not run)"
-
-
-def _cells(comparison: Comparison) -> tuple[str, str, str]:
-    low, high = comparison.interval
-    p_value = f"{comparison.p_value:.3f}" if comparison.p_value >= 0.001 else "< 0.001"
-    return f"{comparison.difference:+.2f}", f"{low:+.2f} to {high:+.2f}", p_value
 
 
 _POOLING = ["pooling/stochastic < pooling/max", "pooling/stochastic < pooling/average"]

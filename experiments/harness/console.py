@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 
+HOW_TO_RESUME = "The same command resumes, but leave out any --again."
 _OF_THIS_RUN = re.compile(
     r"--?(?:workdir|data_dir|minutes|coordinator|processes|rank)(=.*)?|--?(?:no)?(shared|again)"
 )

@@ -101,3 +101,10 @@ class Evidence:
         # With one more mistake and one more success, so that no mistakes is no certainty.
         share = (self.error / 100 * self.test_size + 1) / (self.test_size + 2)
         return 100 * math.sqrt(share * (1 - share) / self.test_size)
+
+
+def cells(comparison: Comparison) -> tuple[str, str, str]:
+    """The difference, its interval and its p-value, for a table."""
+    low, high = comparison.interval
+    p_value = f"{comparison.p_value:.3f}" if comparison.p_value >= 0.001 else "< 0.001"
+    return f"{comparison.difference:+.2f}", f"{low:+.2f} to {high:+.2f}", p_value

@@ -66,7 +66,7 @@ def draw_row(job: Job, model: dc.Committee, result: dc.Evaluation) -> None:
     for name in job.row.figures:
         path = job.request.workdir / "figures" / file_name(job.row, name, job.request.suffix)
         try:
-            _save(OF_A_ROW[name](job, model, result), path)
+            save(OF_A_ROW[name](job, model, result), path)
         except Exception as error:  # a figure may not suit a changed net, and other rows must go on
             path.unlink(missing_ok=True)
             warnings.warn(f"{job.row.name} has no {name} figure: {error}", stacklevel=1)
@@ -85,9 +85,9 @@ def draw_tables(
         curves = {row.name: _history(r) for row, r in pairs if "curve" in r["metrics"]}
         if curves:
             figure = dc.plots.curves(curves, held_out="test")
-            _save(figure, folder / f"{table}-convergence{suffix}.png")
+            save(figure, folder / f"{table}-convergence{suffix}.png")
         if table in SWEEP_AXES and len({row.sweep[1] for row, _ in pairs if row.sweep}) > 1:
-            _save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
+            save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
 
 
 def draw_beside_published(
@@ -106,7 +106,7 @@ def draw_beside_published(
         return
     published = {row.name: row.published_error for row in rows if row.published_error is not None}
     figure = dc.plots.intervals(series, published=published, title=table.title)
-    _save(figure, folder / table.file_name)
+    save(figure, folder / table.file_name)
 
 
 def _history(record: Record) -> list[dict[str, float]]:
@@ -131,6 +131,7 @@ def _sweep(table: str, pairs: list[tuple[Row, Record]]) -> "Figure":
     return dc.plots.sweep(measured, published=published, x_label=label, log_x=table != "pool-size")
 
 
-def _save(figure: "Figure", path: Path) -> None:
+def save(figure: "Figure", path: Path) -> None:
+    """Writes a figure, and makes its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -1,129 +1,135 @@
 """The command line of every experiment."""
 
-import dataclasses
+import functools
 import sys
+import types
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import jax
-from absl import flags
+from absl import app, flags, logging
 
 import deepconv as dc
-from deepconv import files
+from deepconv import user_files
 from deepconv.training.distributed import cluster
-from experiments.harness import console, figures, records, report, runner
-from experiments.harness.jobs import job_for
-from experiments.harness.request import Request
+from experiments.harness import console, report, study
 from experiments.harness.rows import Experiment, Row
+
+_NOT_FOR_RUN = {"list", "help", "h", "import", "rows", "coordinator", "processes", "rank"}
+_MISTAKES = flags.Error, ValueError, OSError, FloatingPointError, ImportError
 
 
 def _define(experiment: Experiment) -> flags.FlagValues:
     """The flags, in a set of their own, so that experiments can be imported together."""
     given = flags.FlagValues()
     own: dict[str, Any] = {"flag_values": given, "module_name": __name__}
-    count = {"lower_bound": 1, **own}
-    flags.DEFINE_bool("list", False, "Print the rows with their published errors, and stop.", **own)
+    switch = functools.partial(flags.DEFINE_bool, **own)
+    count = functools.partial(flags.DEFINE_integer, lower_bound=1, **own)
+    text = functools.partial(flags.DEFINE_string, **own)
+    repeated = functools.partial(flags.DEFINE_multi_string, **own)
+    switch("list", False, "Print the rows with their published errors, and stop.")
     flags.DEFINE_list("rows", None, f"Globs of rows. By default {experiment.headline}.", **own)
     flags.DEFINE_enum(
         "budget", "fast", ["fast", "paper"], "Our short recipe, or the published one.", **own
     )
-    flags.DEFINE_integer("seeds", 1, "How many times to run each row.", **count)
-    flags.DEFINE_integer("epochs", None, "Stretch or shrink every recipe to this length.", **count)
-    flags.DEFINE_integer("limit", None, "Cap the training and the test examples.", **count)
-    flags.DEFINE_multi_string(
-        "set", [], "Change one thing in every recipe, as in --set=optimizer.rate=0.02.", **own
-    )
-    flags.DEFINE_bool("validate", False, "Score a tenth of the training set, held out.", **own)
-    flags.DEFINE_integer(
-        "devices", None, "By default every accelerator. On a CPU, makes virtual devices.", **count
-    )
-    flags.DEFINE_integer("per_device", 1, "Nets of one recipe that share a GPU at once.", **count)
-    flags.DEFINE_string("data", None, "Another copy of the data set, such as tfds:mnist.", **own)
-    flags.DEFINE_string("data_dir", None, "By default $DEEPCONV_DATA, else your cache.", **own)
-    flags.DEFINE_string("workdir", f"runs/{experiment.name}", "For nets, results, figures.", **own)
+    count("seeds", 1, "How many times to run each row.")
+    count("epochs", None, "Stretch or shrink every recipe to this length.")
+    count("limit", None, "Cap the training and the test examples.")
+    repeated("set", [], "Change one thing in every recipe, as in --set=optimizer.rate=0.02.")
+    repeated("sweep", [], "Try several values, as in --sweep=optimizer.rate=0.01,0.02.")
+    repeated("import", [], "A Python file with layers, tasks, rows or flags of your own.")
+    switch("validate", None, "Score a held-out tenth of the training set, as a sweep does.")
+    switch("again", False, "Train anew, in place of the nets that the workdir has for these rows.")
+    count("devices", None, "By default every accelerator. On a CPU, makes virtual devices.")
+    count("per_device", 1, "Nets of one recipe that share a GPU at once.")
+    text("data", None, "Another copy of the data set, such as tfds:mnist.")
+    text("data_dir", None, "By default $DEEPCONV_DATA, else your cache.")
+    text("workdir", f"runs/{experiment.name}", "For nets, results, figures.")
     flags.DEFINE_float("minutes", None, "Checkpoint and stop after about this long.", **own)
-    flags.DEFINE_bool("shared", False, "Record that other jobs used the device too.", **own)
-    flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, for many machines.", **own)
-    flags.DEFINE_integer("processes", None, "How many processes join the coordinator.", **count)
-    flags.DEFINE_integer("rank", None, "This process's number, from 0.", lower_bound=0, **own)
-    flags.DEFINE_bool("help", False, "Print this text.", short_name="h", **own)
+    switch("shared", False, "Record that other jobs used the device too.")
+    text("coordinator", None, "HOST:PORT of process 0, for many machines.")
+    count("processes", None, "How many processes join the coordinator.")
+    count("rank", None, "This process's number, from 0.", lower_bound=0)
+    switch("help", False, "Print this text. --helpfull adds absl's flags.", short_name="h")
     if experiment.sample:
-        flags.DEFINE_bool("sample", False, "Train on the examples in the package.", **own)
+        switch("sample", False, "Train on the examples in the package.")
     return given
 
 
 def main(experiment: Experiment, arguments: list[str] | None = None) -> None:
     """Runs `experiment` as the command line asks. A mistake is one line and a non-zero exit."""
-    given = _define(experiment)
     console.escape_missing_letters()
+    words = [sys.argv[0], *(sys.argv[1:] if arguments is None else arguments)]
     try:
-        _, *stray = given(["", *(sys.argv[1:] if arguments is None else arguments)])
-        if stray:
-            raise ValueError(f"unexpected {stray[0]!r}; rows are chosen with --rows={stray[0]}")
-        if given["rows"].present and not any(given.rows):
-            raise ValueError("--rows is empty; name rows, as --list shows them, or leave it out")
-        if given.help:
-            print(f"usage: {console.program()} [flags]\n\n{experiment.title}:")
-            print("trains the talks' rows, and prints measured beside published errors.")
-            print(given.module_help(__name__).split(":", 1)[1])
-        elif given.list:
-            print(report.listing(experiment.select(given.rows or ["*"]), given.budget))
-            print(report.others(experiment), end="")
-        else:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
-                _run(experiment, given)
-    except (flags.Error, ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
-        sys.exit(f"error: {error}")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            app.run(lambda parsed: _run(*parsed), words, functools.partial(_parse, experiment))
+    except SystemExit as end:  # absl exits even when all is well
+        if end.code:
+            raise
+    except _MISTAKES as error:
+        logging.info("The error arose here:", exc_info=True)
+        sys.exit(". ".join([f"error: {error}", *getattr(error, "__notes__", ())]))
     except KeyboardInterrupt:
-        sys.exit("Interrupted. The same command resumes.")
+        sys.exit(f"Interrupted. {console.HOW_TO_RESUME}")
 
 
-def _run(experiment: Experiment, given: flags.FlagValues) -> None:
-    rows, data = _chosen(experiment, given)
-    if without := [row.name for row in rows if not row.recipes(given.budget)]:
-        if len(without) == len(rows):
-            raise ValueError(f"no published recipe for {', '.join(without)}; use --budget=fast")
-        print(f"Left out, with no published recipe: {', '.join(without)}")
+def _parse(experiment: Experiment, words: list[str]) -> Any:
+    """Reads our flags, imports the user's files, and then reads their flags and absl's."""
+    given = _define(experiment)
+    rest = given(words, known_only=True)
+    before = set(flags.FLAGS)
+    modules = [user_files.import_file(file) for file in given["import"].value]
+    if taken := (set(flags.FLAGS) - before) & set(given):
+        raise ValueError(f"--{min(taken)} is a flag of every experiment; give yours another name")
+    options = {name: given[name].value for name in given if name not in _NOT_FOR_RUN}
+    if given.help or "--helpfull" in rest:
+        print(f"usage: {console.program()} [flags]\n\n{experiment.title}:")
+        print("trains the talks' rows, and prints measured beside published errors.")
+        print(given.module_help(__name__).split(":", 1)[1])
+    if given.help:
+        print(*map(flags.FLAGS.module_help, [sys.modules["__main__"], *modules]))
+        sys.exit()
+    for flag in {flags.FLAGS[name] for name in flags.FLAGS}:
+        if flag.name not in given:
+            given[flag.name] = flag
+    if stray := given(rest)[1:]:
+        raise ValueError(f"unexpected {stray[0]!r}; rows are chosen with --rows={stray[0]}")
+    if given["rows"].present and not any(given.rows):
+        raise ValueError("--rows is empty; name rows, as --list shows them, or leave it out")
+    flags.FLAGS.mark_as_parsed()
+    if given["verbosity"].using_default_value:  # absl would go on to show JAX's remarks
+        given.verbosity = logging.WARNING
+    return experiment, given, options, modules
+
+
+def _run(
+    experiment: Experiment,
+    given: flags.FlagValues,
+    options: dict[str, Any],
+    modules: list[types.ModuleType],
+) -> None:
+    imported = [row for module in modules for row in _rows_in(module)]
+    new = [row for row in imported if row not in (*experiment.rows, experiment.sample)]
+    experiment = experiment.with_rows(new)
+    if given.list:
+        print(report.listing(experiment.select(given.rows or ["*"]), given.budget))
+        print(report.others(experiment), end="")
+        return
     cluster.join(given.coordinator, given.processes, given.rank, given.devices)
     dc.use_compilation_cache()
-    asked = {f.name: given[f.name].value for f in dataclasses.fields(Request) if f.name in given}
-    asked |= {"workdir": Path(given.workdir).expanduser(), "data": data}
-    request = Request(**asked)
-    rows = [row for row in rows if row.name not in without]
-    if request.budget == "paper":
-        for note in dict.fromkeys(row.reconstructed for row in rows if row.reconstructed):
-            console.say(f"Reconstructed: {note}")
-    measured = runner.run([job_for(experiment, row, request) for row in rows], request)
-    if measured and jax.process_index() == 0:
-        _report(experiment, measured, request)
+    results = study.run(experiment, given.rows or new, **options)
+    if results.records or results.diverged:
+        text = f"{results}\n" if given.sweep else report.markdown(experiment, results.records)
+        console.say(f"\n{text}\nResults and figures: {given.workdir}")
+    if results.diverged and not results.records:
+        raise FloatingPointError("training diverged at every point of the sweep")
 
 
-def _chosen(experiment: Experiment, given: flags.FlagValues) -> tuple[list[Row], str | None]:
-    """The rows to run, and the data to run them on if it is not their own."""
-    if experiment.sample and given.sample:
-        if given.data:
-            raise ValueError("--sample and --data both choose the data; give one of them")
-        if given.rows:
-            return experiment.select(given.rows), str(experiment.sample.data)
-        return [experiment.sample], None
-    rows = experiment.select(given.rows or experiment.headline.split(","))
-    if given.data and len(sets := {str(row.data or experiment.data) for row in rows}) > 1:
-        raise ValueError(
-            f"--data replaces one data set, but these rows use {', '.join(sorted(sets))};"
-            " choose those of one with --rows"
-        )
-    return rows, given.data
-
-
-def _report(experiment: Experiment, measured: list[records.Record], request: Request) -> None:
-    def kind(record: records.Record) -> tuple[Any, ...]:
-        return record["experiment"], record["budget"], record["trial"], record["data"]["comparable"]
-
-    everything = records.read(request.results)
-    text = report.markdown(experiment, everything)
-    files.write_bytes(request.workdir / "results.md", text.encode())
-    alike = [record for record in everything if kind(record) == kind(measured[0])]
-    figures.draw_tables(experiment, alike + measured, request.workdir / "figures", request.suffix)
-    print(f"\n{report.markdown(experiment, measured)}\nResults and figures: {request.workdir}")
+def _rows_in(module: types.ModuleType) -> Iterator[Row]:
+    """Those at its top level, alone or in lists, and those that its function `rows` returns."""
+    for name, value in vars(module).items():
+        if name == "rows" and callable(value):
+            value = list(value())
+        items = value if isinstance(value, list | tuple) else [value]
+        yield from (item for item in items if isinstance(item, Row))

@@ -47,7 +47,7 @@ def merge(path: Path, new: Sequence[Record]) -> list[Record]:
     measured the same recipes more fully. It also removes the row's records of other recipes, and
     of data that has been rewritten since.
     """
-    with filelock.FileLock(path.with_name(f".{path.name}.lock")):  # for jobs that share a folder
+    with _lock(path):
         known = read(path, new[0]["experiment"] if new else None)
         slots = {_slot(record): record for record in known}
         for record in new:
@@ -57,6 +57,13 @@ def merge(path: Path, new: Sequence[Record]) -> list[Record]:
             slots = {slot: kept for slot, kept in slots.items() if not _outdates(record, kept)}
         files.write_json(path, list(slots.values()))
     return list(slots.values())
+
+
+def remove(path: Path, headings: Sequence[Record]) -> None:
+    """Takes out of a file the records that have all the fields of any of `headings`."""
+    with _lock(path):
+        kept = [r for r in read(path) if not any(each.items() <= r.items() for each in headings)]
+        files.write_json(path, kept)
 
 
 def joined(earlier: Record, later: Record) -> Record:
@@ -125,6 +132,11 @@ def recipes_hash(row: Row, budget: str) -> str:
     recipes = filter(None, (*row.recipes(budget), row.pretrain))
     tuning = row.tuning if budget == "fast" else ()
     return settings.digest([*(recipe.describe() for recipe in recipes), *tuning])
+
+
+def _lock(path: Path) -> filelock.BaseFileLock:
+    """For commands that share a folder."""
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"))
 
 
 def _weight(record: Record) -> tuple[int, bool]:

@@ -17,13 +17,13 @@ def listing(rows: Sequence[Row], budget: str) -> Table:
     for row in rows:
         recipes = row.recipes(budget)
         size = (str(len(recipes)), str(max(r.epochs for r in recipes))) if recipes else ("", "")
-        lines.append((row.name, published(row), _percent(row.published_train_error), *size))
+        lines.append((row.name, published(row), percent(row.published_train_error), *size))
     return Table(("Row", "Published error (%)", "On the training set", "Nets", "Epochs"), lines)
 
 
 def published(row: Row) -> str:
     """A row's published error, with its spread."""
-    return _percent(row.published_error, row.published_spread)
+    return percent(row.published_error, row.published_spread)
 
 
 def line(record: Record, row: Row | None) -> tuple[str, ...]:
@@ -39,9 +39,9 @@ def line(record: Record, row: Row | None) -> tuple[str, ...]:
         epochs, time = f"{first['epochs']} + {epochs}", f"{_duration(first['seconds'])} + {time}"
     return (
         _name(record),
-        _percent(record["published_error"]),
-        _percent(record["test_error"], record["test_error_spread"]) + "".join(extras),
-        _percent(record["train_error"]),
+        percent(record["published_error"]),
+        percent(record["test_error"], record["test_error_spread"]) + "".join(extras),
+        percent(record["train_error"]),
         str(record["seeds"]),
         f"{record['nets']} x {epochs}" if record["nets"] > 1 else epochs,
         time + (", shared" if record["shared_device"] else ""),
@@ -105,7 +105,7 @@ def _tuning(record: Record) -> str:
 def _committee(record: Record) -> str:
     metrics = record["metrics"]
     alone, together = (
-        ", ".join(_percent(statistics.fmean(seeds)) for seeds in zip(*metrics[name], strict=True))
+        ", ".join(percent(statistics.fmean(seeds)) for seeds in zip(*metrics[name], strict=True))
         for name in ("member_errors", "errors_by_size")
     )
     rejecting = metrics["error_after_rejecting"].items()
@@ -128,7 +128,8 @@ def _name(record: Record) -> str:
     return record["row"] + (" (paper)" if record["budget"] == "paper" else "")
 
 
-def _percent(value: float | None, spread: float | None = None) -> str:
+def percent(value: float | None, spread: float | None = None) -> str:
+    """An error with its spread, to two places."""
     if value is None:
         return ""
     return f"{value:.2f}" if spread is None else f"{value:.2f} ± {spread:.2f}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from deepconv import Recipe, overrides, settings
+from experiments.harness.rows import Data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +26,9 @@ class Request:
     limit: int | None = None
     validate: bool = False
     set: Sequence[str] = ()
-    data: str | None = None
+    sweep: Sequence[str] = ()
+    again: bool = False
+    data: Data | None = None
     data_dir: str | None = None
     devices: int | None = None
     per_device: int = 1
@@ -35,12 +38,16 @@ class Request:
     loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        given = [f"--set={override}" for override in self.set]
-        given += [f"--epochs={self.epochs}"] if self.epochs else []
+        if self.budget not in ("fast", "paper"):
+            raise ValueError(f"budget must be 'fast' or 'paper', got {self.budget!r}")
+        for name in ("seeds", "epochs", "limit"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise ValueError(f"{name} must be at least 1, got {count}")
+        given = [(f"--{flag}=", text) for flag in ("set", "sweep") for text in getattr(self, flag)]
+        given += [("--", f"epochs={self.epochs}")] if self.epochs else []
         for first, later in itertools.combinations(given, 2):
-            inner, outer = (overrides.name_of(f[2:].removeprefix("set=")) for f in (first, later))
-            if f"{inner}.".startswith(f"{outer}."):
-                raise ValueError(f"{later} would undo {first}; give one of them")
+            if f"{overrides.name_of(first[1])}.".startswith(f"{overrides.name_of(later[1])}."):
+                raise ValueError(f"{''.join(later)} would undo {''.join(first)}; give one of them")
 
     @property
     def results(self) -> Path:
@@ -59,7 +66,10 @@ class Request:
     @property
     def suffix(self) -> str:
         """Keeps the figures of a trial, of other data or another budget from replacing a row's."""
-        changes = {"trial": self.trial, "data": self.data}
+        changes = {
+            "trial": self.trial,
+            "data": str(getattr(self.data, "__name__", self.data or "")),
+        }
         return "-paper" * (self.budget == "paper") + "".join(
             f"-{name}-{settings.digest(change)[:6]}" for name, change in changes.items() if change
         )

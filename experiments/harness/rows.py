@@ -95,6 +95,14 @@ class Experiment:
         """The names of the tables, in their order."""
         return list(dict.fromkeys(row.table for row in self.rows))
 
+    def with_rows(self, rows: Sequence[Row]) -> "Experiment":
+        """The experiment with more rows."""
+        named = {row.name: row for row in self.rows}
+        for row in rows:
+            if named.setdefault(row.name, row) != row:
+                raise ValueError(f"there is already a row {row.name}; give yours another name")
+        return dataclasses.replace(self, rows=list(named.values()))
+
     def select(self, patterns: Sequence[str]) -> list[Row]:
         """The rows that match the globs, in their order. A table's name stands for its rows."""
         chosen: dict[str, Row] = {}

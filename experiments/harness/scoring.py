@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,27 +15,25 @@ from experiments.harness import console, examples, records
 from experiments.harness.jobs import Job
 from experiments.harness.records import Record
 from experiments.harness.rows import Row
+from experiments.harness.training import Trained
 
 TRAIN_ERROR_EXAMPLES = 10_000
 TRAIN_ERROR_WINDOWS = 2**18
 
 
 def score(
-    job: Job, seeds: Sequence[Sequence[dc.Model]], starts: Sequence[dc.Model]
-) -> tuple[Record, tuple[dc.Committee, Any]]:
-    """The record of `job`, from the models of some seeds and any that they started from.
-
-    With it come the first seed as it was tested, and what `evaluate` made of that.
-    """
+    job: Job, seeds: Sequence[Trained], tested: Sequence[dc.Committee]
+) -> tuple[Record, dc.Evaluation]:
+    """The record of some seeds of `job`, and the evaluation of the first."""
     row, request, key = job.row, job.request, jax.random.key(0)
-    models = [model for seed in seeds for model in seed]
-    tested = [dc.Committee(_as_tested(model, row) for model in seed) for seed in seeds]
+    models = [model for seed in seeds for model in seed.models]
+    starts = [start for seed in seeds for start in seed.starts]
     results = [dc.evaluate(committee, job.test, key=key) for committee in tested]
     windows = math.prod(job.train.labels.shape[1:])  # of each image
     seen = job.train.limit(min(TRAIN_ERROR_EXAMPLES, math.ceil(TRAIN_ERROR_WINDOWS / windows)))
     errors = [each.error for each in results]
     epochs = [line for model in models for line in model.history]
-    seconds = sum(line["seconds"] for line in epochs)
+    seconds = training_seconds(models)
     reconstructs = isinstance(models[0].task, dc.tasks.Reconstruct)  # so it makes no mistakes
     kept = {} if reconstructs else {"examples": examples.pack(tested, results, job.test)}
     origin = provenance.describe(choose_devices(request.devices))
@@ -45,11 +43,11 @@ def score(
         "test_error": statistics.fmean(errors),
         "test_error_spread": statistics.stdev(errors) if len(errors) > 1 else None,
         "test_errors": errors,
-        "train_error": statistics.fmean(_train_error(seed, seen) for seed in seeds),
+        "train_error": statistics.fmean(_train_error(seed.models, seen) for seed in seeds),
         "metrics": _metrics(row, results, models[0]),
         **kept,
         "seeds": len(seeds),
-        "nets": len(seeds[0]),
+        "nets": len(tested[0]),
         "epochs": max(len(model.history) for model in models),
         "seconds": seconds / len(seeds),
         "pretraining": _pretraining(starts, len(seeds)),
@@ -67,21 +65,26 @@ def score(
         "command": console.command(),
         "seed_commits": [origin["commit"]] * len(seeds),
     }
-    return record | origin, (tested[0], results[0])
+    return record | origin, results[0]
+
+
+def as_tested(models: Sequence[dc.Model], row: Row) -> dc.Committee:
+    """The nets of one seed, with the row's pooling at test time."""
+    if row.test_pooling is None:
+        return dc.Committee(models)
+    kind, samples = row.test_pooling
+    return dc.Committee(model.with_pooling(kind, draws=samples) for model in models)
+
+
+def training_seconds(models: Iterable[dc.Model]) -> float:
+    """How long they took to train, together."""
+    return sum(line["seconds"] for model in models for line in model.history)
 
 
 def _pretraining(starts: Sequence[dc.Model], seeds: int) -> dict[str, float] | None:
     if not starts:
         return None
-    seconds = sum(line["seconds"] for start in starts for line in start.history)
-    return {"epochs": len(starts[0].history), "seconds": seconds / seeds}
-
-
-def _as_tested(model: dc.Model, row: Row) -> dc.Model:
-    if row.test_pooling is None:
-        return model
-    kind, samples = row.test_pooling
-    return model.with_pooling(kind, draws=samples)
+    return {"epochs": len(starts[0].history), "seconds": training_seconds(starts) / seeds}
 
 
 def _train_error(models: Sequence[dc.Model], seen: Dataset) -> float:

@@ -177,6 +177,26 @@ def test_seeds_accumulate_without_the_earlier_nets(finished, tmp_path):
     assert grown["train_error"] == pytest.approx(at_once["train_error"])
 
 
+def test_a_record_does_not_answer_for_a_row_whose_nets_are_all_gone(workdir):
+    before = records.read(workdir / "results.json")[0]
+    shutil.rmtree(workdir / "nets")
+    after = run(workdir)[0]
+    assert len(list((workdir / "nets").iterdir())) == 2
+    assert after["test_errors"] == before["test_errors"]
+    assert after["seconds"] != before["seconds"]
+
+
+def test_again_trains_shared_nets_once_and_other_rows_follow(workdir, capsys):
+    before = records.read(workdir / "results.json")
+    run(workdir, "--rows=single/*", "--seeds=2", "--again")
+    assert "Nets to train: 2," in capsys.readouterr().out
+    after = {record["row"]: record for record in run(workdir, "--rows=committee/2")}
+    single, drawn, committee = (after[record["row"]] for record in before)
+    assert single["seconds"] == drawn["seconds"] != before[0]["seconds"]
+    assert committee["seconds"] == pytest.approx(2 * single["seconds"])
+    assert "--again" not in single["command"]
+
+
 def test_results_of_an_earlier_version_count_as_finished_and_can_grow(workdir):
     old = records.read(workdir / "results.json")[0] | {"target": 1.0}
     del old["examples"], old["seed_commits"]

@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+import types
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import filelock
@@ -39,13 +42,12 @@ TINY = Experiment(
 )
 
 
-@pytest.fixture(autouse=True)
-def _no_cache_in_the_home_folder(monkeypatch):
-    monkeypatch.setattr(dc, "use_compilation_cache", lambda: None)
-
-
 def run(workdir, *flags):
-    main(TINY, [f"--workdir={workdir}", *flags])
+    with pytest.MonkeyPatch.context() as patch:
+        module = types.SimpleNamespace(__file__="", __spec__=ModuleSpec("experiments.tiny", None))
+        patch.setitem(sys.modules, "__main__", module)
+        patch.setattr(sys, "argv", ["tiny.py", f"--workdir={workdir}", *flags])
+        main(TINY)
     return json.loads((workdir / "results.json").read_text())
 
 
@@ -57,10 +59,8 @@ def trained_nets(workdir):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("finished")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dc, "use_compilation_cache", lambda: None)
-        run(workdir, "--rows=single/*", "--seeds=2")
-        run(workdir, "--rows=committee/2")
+    run(workdir, "--rows=single/*", "--seeds=2")
+    run(workdir, "--rows=committee/2")
     return workdir
 
 
@@ -175,6 +175,26 @@ def test_seeds_accumulate_without_the_earlier_nets(finished, tmp_path):
     for name in "seeds", "test_errors", "test_error_spread", "examples", "metrics", "seed_commits":
         assert grown[name] == at_once[name]
     assert grown["train_error"] == pytest.approx(at_once["train_error"])
+
+
+def test_a_record_does_not_answer_for_a_row_whose_nets_are_all_gone(workdir):
+    before = records.read(workdir / "results.json")[0]
+    shutil.rmtree(workdir / "nets")
+    after = run(workdir)[0]
+    assert len(list((workdir / "nets").iterdir())) == 2
+    assert after["test_errors"] == before["test_errors"]
+    assert after["seconds"] != before["seconds"]
+
+
+def test_again_trains_shared_nets_once_and_other_rows_follow(workdir, capsys):
+    before = records.read(workdir / "results.json")
+    run(workdir, "--rows=single/*", "--seeds=2", "--again")
+    assert "Nets to train: 2," in capsys.readouterr().out
+    after = {record["row"]: record for record in run(workdir, "--rows=committee/2")}
+    single, drawn, committee = (after[record["row"]] for record in before)
+    assert single["seconds"] == drawn["seconds"] != before[0]["seconds"]
+    assert committee["seconds"] == pytest.approx(2 * single["seconds"])
+    assert "--again" not in single["command"]
 
 
 def test_results_of_an_earlier_version_count_as_finished_and_can_grow(workdir):

@@ -35,10 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a subcommand. A mistake is one message and a non-zero exit."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it lacks most letters.
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = _parser().parse_args(arguments)
+    options, unknown = (parser := _parser()).parse_known_args(arguments)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            if unknown := _import(options.imports, unknown):
+                parser.error(f"unrecognized arguments: {' '.join(unknown)}")
             dc.use_compilation_cache()
             _COMMANDS[options.command].run(options)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -54,6 +56,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit("error: out of memory. Train with a smaller --batch_size, --size or --net")
     except KeyboardInterrupt:
         sys.exit("Interrupted." + " The same command resumes." * (options.command == "train"))
+
+
+def _import(files: Sequence[str], arguments: list[str]) -> list[str]:
+    """Runs a user's files, and sets the absl flags that they define. Returns what is left over."""
+    if not files:
+        return arguments
+    from absl import flags
+
+    from deepconv.user_files import import_file
+
+    for file in files:
+        import_file(file)
+    try:
+        return flags.FLAGS(["deepconv", *arguments], known_only=True)[1:]
+    except flags.Error as error:
+        raise ValueError(error) from None
 
 
 def _is_refusal(error: Exception) -> bool:
@@ -89,4 +107,12 @@ def _parser() -> _Parser:
             allow_abbrev=False,
         )
         module.define(command)
+        command.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="first run this Python file, which defines your own layers, steps or tasks",
+        )
     return parser

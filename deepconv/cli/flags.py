@@ -29,14 +29,6 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 
-def add_task(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument(
-        "--task",
-        choices=("classify", "segment", "detect"),
-        help=f"label images, label pixels, or find objects (default: {default})",
-    )
-
-
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """Adds the flags that say how masks and points are read."""
     parser.add_argument(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import deepconv as dc
 from deepconv import files
 from deepconv.cli import facts, flags, tasks
-from deepconv.cli.train import holds_run
 from deepconv.table import Table
 
 if TYPE_CHECKING:
@@ -32,7 +31,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--png", type=flags.path, metavar="FILE", help="draw some labelled images, or the filters"
     )
-    flags.add_task(parser, "what the files seem to be for")
+    parser.add_argument(
+        "--task", choices=tasks.NAMES, help="default: what the files seem to be for"
+    )
     flags.add_reading(parser)
     flags.add_overwrite(parser)
     flags.add_data_dir(parser)
@@ -40,7 +41,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     folder = Path(options.data)
-    if dc.training.runs.folders.is_finished(folder) or holds_run(folder):
+    if dc.training.runs.folders.is_finished(folder) or dc.training.runs.folders.holds_run(folder):
         model = dc.load(folder)
         _show_model(model)
         figure = options.png and dc.plots.filters(model)

@@ -1,8 +1,7 @@
 """Train a model on labelled images, and write a report on it."""
 
 import argparse
-import dataclasses
-import json
+import functools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +9,14 @@ from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import facts, flags, reports, spelling, tasks
+from deepconv.cli import facts, flags, reports, spelling, summary, tasks
 from deepconv.cli.tasks.images import Handler, scale_of
 
 EXAMPLES = """
   deepconv train photos --out=model
   deepconv train photos --out=model --distort=flip --size=96
   deepconv train labels.csv --out=model --committee=5
+  deepconv train photos --out=model --folds=5
   deepconv train more_photos --init=model --out=model2
   deepconv train slides --out=model --task=segment    # slides/images/1.png, slides/masks/1.png
   deepconv train points.csv --out=model --task=detect --distort=flip,quarter_turns
@@ -25,6 +25,8 @@ EXAMPLES = """
 What you leave out is chosen from the data, and printed. The same command resumes."""
 
 MAX_MEMBERS = 1000
+MAX_FOLDS = 100
+_OTHERS_DEPEND_ON = ("net", "preprocess", "epochs", "batch_size")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +34,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     count: dict[str, Any] = {"type": flags.whole(1, 1_000_000), "metavar": "N"}
     add("data", type=flags.source, help=flags.DATA_HELP)
     add("--out", type=flags.path, required=True, metavar="DIR", help="the folder for the model")
-    flags.add_task(parser, "that of --init, else classify")
+    add(
+        "--task",
+        help="classify (label images), segment (label pixels), detect (find objects), or a task of"
+        " your own, as in 'Ordinal(2)' (default: that of --init, else classify)",
+    )
     add("--net", help="a network in the papers' notation, as in 32C5-RELU-MP2-100N-RELU-10N")
     add("--size", type=flags.size, help="the side, or HEIGHTxWIDTH, that images are scaled to")
     add("--maps", help="1 to train on grey images, 3 on colour", **count)
@@ -59,6 +65,19 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=float, help="the learning rate")
     add("--committee", type=flags.whole(1, MAX_MEMBERS), metavar="N", help="average N nets")
     add(
+        "--folds",
+        type=flags.whole(2, MAX_FOLDS),
+        metavar="K",
+        help="cross-validate: score every image, and average the K nets",
+    )
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change any field of the recipe, as in optimizer.weight_decay=0.1; can be repeated",
+    )
+    add(
         "--init", type=flags.path, metavar="MODEL", help="go on from this model; classes may differ"
     )
     add("--seed", type=flags.whole(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)")
@@ -74,7 +93,8 @@ def run(options: argparse.Namespace) -> None:
     leads = jax.process_index() == 0
     _check_folder(options.out)
     start = dc.load(options.init) if options.init else None
-    handler = _handler(options, start)
+    task = _own_task(options.task, start)
+    handler = tasks.HANDLERS[task.kind] if task else _handler(options, start)
     tasks.check_flags(options, handler)
     net = None if options.net is None else dc.nets.parse(options.net)
     preprocessing = [spelling.steps(text) for text in options.preprocess or []]
@@ -85,42 +105,47 @@ def run(options: argparse.Namespace) -> None:
     ancestors = _seen_by(options.init) if options.init else None
     form = _form(options, start, None if preprocessing else net)
     splits = handler.read(options, start, **form)
-    if handler.needs_held_out(splits):
+    if not options.folds and handler.needs_held_out(splits):
         splits = dc.data.Splits(*dc.training.hold_out(splits.train, seen=ancestors), splits.test)
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
         source = start.members[number % len(start.members)] if start else None
-        recipes.append(_recipe(options, handler, splits.train, source, net=net, preprocess=steps))
+        given = {"net": net, "preprocess": steps, "task": task}
+        recipes.append(_recipe(options, handler, splits.train, source, given))
     if leads:
-        _announce(splits, recipes)
+        _announce(splits, recipes, options.folds)
 
     key = jax.random.key(options.seed)
     # Scanning the validation images after every epoch would take longer than the training.
     watched = None if recipes[0].task.scans else splits.validation
     shared = {"validation": watched, "workdir": options.out, "devices": options.devices}
-    model: dc.Model | dc.Committee
-    if size > 1 or options.committee:
-        model = dc.fit_committee(key, recipes, splits.train, start=start, **shared)
+    folds = None
+    if options.folds:
+        folds = dc.training.cross_validate(
+            key, recipes, splits.train, folds=options.folds, start=start, seen=ancestors, **shared
+        )
+    elif size > 1 or options.committee:
+        dc.fit_committee(key, recipes, splits.train, start=start, **shared)
     else:
-        model = dc.fit(key, recipes[0], splits.train, start=source, **shared)
-    if leads:
-        if isinstance(model, dc.Committee):
-            model = dc.load(options.out)  # an earlier call may have saved a larger one
-            _join_metrics(model, options.out)
-        _conclude(model, splits, dc.data.Seen.of(splits.train, ancestors), options.out)
+        dc.fit(key, recipes[0], splits.train, start=source, **shared)
+    if leads:  # An earlier call may have saved a larger committee than this one trained.
+        summary.conclude(dc.load(options.out), splits, ancestors, options.out, folds)
 
 
-def holds_run(folder: Path) -> bool:
-    """Whether a net or a committee has begun to train in `folder`."""
-    folders = dc.training.runs.folders
-    return any((own / folders.IDENTITY).exists() for own in (folder, folders.of_member(folder, 0)))
+def _own_task(text: str | None, start: "dc.model.Predictor | None") -> "dc.tasks.Task | None":
+    """The task that --task spells out, or else a user's own that the model to go on from has."""
+    from deepconv import overrides, settings
+
+    if text is None:
+        return start.task if start and not settings.is_built_in(type(start.trained_for)) else None
+    return None if text.lower() in tasks.NAMES else overrides.read(text, dc.tasks.Task, "--task")
 
 
 def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") -> Handler:
     """That of --task, or of the model to go on from. Masks and points are not taken for classes."""
     if options.task:
-        return tasks.HANDLERS[options.task]
+        return tasks.HANDLERS[options.task.lower()]
     handler = tasks.of_model(start) if start else tasks.HANDLERS["classify"]
     if handler.name == "classify" and (seeming := tasks.of_files(options.data)) != "classify":
         found = {
@@ -144,30 +169,10 @@ def _seen_by(folder: Path) -> "dc.data.Seen | None":
     return seen
 
 
-def _conclude(
-    model: "dc.model.Predictor", splits: "dc.data.Splits", seen: "dc.data.Seen", out: Path
-) -> None:
-    """Scores a trained model, and writes its report."""
-    import jax
-
-    scored = {"Validation": splits.validation, "Test": splits.test}
-    parts = {name: data for name, data in scored.items() if data} or {"Training": splits.train}
-    seen.save(out)
-    for name, data in parts.items():
-        result = dc.evaluate(model, data, key=jax.random.key(0))
-        print(f"{name} error: {result.summary()}", flush=True)
-        if data is not splits.train:
-            reports.print_unseen(reports.overlap(data, result, seen))
-    title = f"{out.resolve().name}: {name.lower()} set"
-    path = out / reports.REPORT
-    reports.write_own(path, model, data, evaluation=result, train=seen, title=title)
-    print(f"Model: {out}\nReport: {path}")
-
-
 def _check_folder(out: Path) -> None:
     """Refuses, before any work, a folder in which training would replace somebody's files."""
     files.check_writable(out, "choose another --out")
-    if not holds_run(out):
+    if not dc.training.runs.folders.holds_run(out):
         for name in (dc.training.runs.folders.METRICS, reports.REPORT, dc.data.seen.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
@@ -191,20 +196,29 @@ def _recipe(
     handler: Handler,
     train: "dc.data.Dataset",
     start: "dc.Model | None",
-    **given: Any,
+    given: dict[str, Any],
 ) -> "dc.Recipe":
+    from deepconv import overrides
+
     given |= {"epochs": options.epochs, "batch_size": options.batch_size}
     given = {name: value for name, value in given.items() if value is not None}
     recipe = handler.recipe(train, start, given)
     if options.distort:  # a crop changes what net suits
         given["distort"] = spelling.distortions(",".join(options.distort), recipe.distort)
         recipe = handler.recipe(train, start, given)
-    if options.rate is None:
-        return recipe
-    return recipe.replace(optimizer=dataclasses.replace(recipe.optimizer, rate=options.rate))
+    changes = [*([] if options.rate is None else [f"optimizer.rate={options.rate}"]), *options.set]
+    names = [*map(overrides.name_of, changes)]
+    flagged = [name for name in given if name != "distort"]
+    if twice := next((name for name in names if name in flagged or names.count(name) > 1), None):
+        raise ValueError(f"{twice} is given twice, by --set and by another flag; keep one")
+    for name, change in zip(names, changes, strict=True):
+        if name in _OTHERS_DEPEND_ON:
+            given[name] = getattr(overrides.apply(recipe, change), name)
+            recipe = handler.recipe(train, start, given)
+    return functools.reduce(overrides.apply, changes, recipe)
 
 
-def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
+def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"], folds: int | None) -> None:
     first = recipes[0]
     net = first.net
     shape = first.net_input_shape(splits.train)
@@ -215,6 +229,7 @@ def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
         | {
             "Network": f"{net} ({net.parameter_count(shape):,} parameters)",
             "Committee": f"{len(recipes)} nets" * (len(recipes) > 1),
+            "Folds": str(folds or ""),
             "Preprocessing": "; ".join(steps),
             "Export": f"a model with {', '.join(sorted(refused))} cannot be exported to ONNX"
             * bool(refused),
@@ -224,12 +239,3 @@ def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"]) -> None:
             "Optimiser": f"{type(first.optimizer).__name__} at rate {first.optimizer.rate:g}",
         }
     )
-
-
-def _join_metrics(committee: "dc.model.Predictor", out: Path) -> None:
-    lines = [
-        json.dumps({"member": number, **epoch}) + "\n"
-        for number, member in enumerate(committee.members)
-        for epoch in member.history
-    ]
-    files.write_bytes(out / dc.training.runs.folders.METRICS, "".join(lines).encode())

@@ -1,6 +1,7 @@
 """Recipes, optimisers and the one training loop."""
 
 from deepconv.training.callbacks import EarlyStopping, Epoch, TensorBoard
+from deepconv.training.cross_validation import CrossValidation, cross_validate
 from deepconv.training.distributed import cluster
 from deepconv.training.fit import fit, fit_committee, fit_members
 from deepconv.training.optim.optimizers import SGD, Adam, Muon, Optimizer, Ramp
@@ -13,6 +14,7 @@ from deepconv.training.runs.member import Member
 __all__ = [
     "SGD",
     "Adam",
+    "CrossValidation",
     "EarlyStopping",
     "Epoch",
     "Exponential",
@@ -26,6 +28,7 @@ __all__ = [
     "Steps",
     "TensorBoard",
     "cluster",
+    "cross_validate",
     "default_recipe",
     "fit",
     "fit_committee",

@@ -16,7 +16,9 @@ IDENTITY = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 MEMBERS = "members"
+FOLDS = "folds"
 DIVERGED = "diverged"
+_INNER_RUNS = f"{MEMBERS}/*/{IDENTITY}", f"{FOLDS}/*/{MEMBERS}/*/{IDENTITY}"
 _LOCK = ".training.lock"
 
 
@@ -48,7 +50,7 @@ def locked(folder: Path) -> Iterator[None]:
 def stored_identity(folder: Path) -> dict[str, Any] | None:
     """That of the run in `folder`, if it has one. Refuses a folder that holds other work."""
     if not (folder / IDENTITY).exists():
-        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, f"{MEMBERS}/*/{IDENTITY}"):
+        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, *_INNER_RUNS):
             if found := next(folder.glob(name), None):
                 raise FileExistsError(
                     f"{folder} already has a {found.relative_to(folder)}; choose another folder"
@@ -110,6 +112,26 @@ def of_member(folder: Path, number: int) -> Path:
     return folder / MEMBERS / str(number)
 
 
+def of_fold(folder: Path, number: int) -> Path:
+    """Where a fold of the cross-validation in `folder` trains, as a committee."""
+    return folder / FOLDS / str(number)
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether a net, a committee or a cross-validation has begun to train in `folder`."""
+    return any(any(folder.glob(name)) for name in (IDENTITY, *_INNER_RUNS))
+
+
+def claim_for_folds(folder: Path, count: int) -> None:
+    """Refuses a folder that holds other work than a cross-validation with `count` folds."""
+    if not any(folder.glob(_INNER_RUNS[1])):
+        if stored_identity(folder) is not None:
+            raise FileExistsError(f"{folder} already holds a run; choose another folder")
+    elif (stored := files.read_json(folder / FOLDS / "count.json")) != count:
+        raise ValueError(f"{folder} holds a run of {stored} folds; use as many, or another folder")
+    files.write_json(folder / FOLDS / "count.json", count)
+
+
 def committee_size(folder: Path) -> int:
     """The size of the committee in `folder`. Refuses a folder where saving one would lose work."""
     members = []
@@ -119,7 +141,7 @@ def committee_size(folder: Path) -> int:
         ours = bool(members) and sources == [[member] for member in members]
     else:
         ours = not (folder / storage.WEIGHTS).exists() or (folder / MEMBERS).is_dir()
-    if not ours or (folder / IDENTITY).exists():
+    if not ours or (folder / IDENTITY).exists() or any(folder.glob(_INNER_RUNS[1])):
         raise FileExistsError(
             f"{folder} already holds a run or a model that is not made of the nets in"
             f" {folder / MEMBERS}; choose another folder, or move that model's files away"

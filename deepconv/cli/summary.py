@@ -1,0 +1,61 @@
+"""How `deepconv train` ends: it calibrates the model, scores it and writes its report."""
+
+import json
+from pathlib import Path
+
+import deepconv as dc
+from deepconv import files
+from deepconv.cli import reports
+
+
+def conclude(
+    model: "dc.model.Predictor",
+    splits: "dc.data.Splits",
+    ancestors: "dc.data.Seen | None",
+    out: Path,
+    folds: "dc.training.CrossValidation | None",
+) -> None:
+    """Prints the errors. The report is on the last set that is scored."""
+    import jax
+
+    key, seen = jax.random.key(0), dc.data.Seen.of(splits.train, ancestors)
+    seen.save(out)
+    if isinstance(model, dc.Committee):
+        _join_metrics(model, out)
+    if folds:
+        name, data, result, known = "Out-of-fold", folds.held_out, folds.result, ancestors
+        print(f"{name} error: {result.summary()}", flush=True)
+        held_out = [data]
+    else:
+        # A user's own validation set may hold training images, which would look too easy.
+        unseen = [(each, ~seen.covers(each)) for each in [splits.validation] if each]
+        held_out = [each.take(new) for each, new in unseen if new.any()]
+    obstacle = dc.model.calibration.obstacle(model, held_out)
+    if not (folds or obstacle):
+        model = dc.calibrate(model, held_out[0], key=key)
+        model.save(out, overwrite=True)
+    scored = {"Validation": splits.validation, "Test": splits.test}
+    parts = {name: data for name, data in scored.items() if data}
+    for name, data in (parts or ({} if folds else {"Training": splits.train})).items():
+        result, known = dc.evaluate(model, data, key=key), seen
+        print(f"{name} error: {result.summary()}", flush=True)
+        if data is not splits.train:
+            reports.print_unseen(reports.overlap(data, result, seen))
+    if model.trained_for.kind == "classify":
+        done = f"calibrated on {sum(map(len, held_out)):,} held-out images"
+        print(f"Confidences: {f'not calibrated, since {obstacle}' if obstacle else done}")
+    if folds and not parts and model.trained_for.scans:
+        model, data = folds.folds[0]  # the overlays must come from a net that has not seen them
+        name, result = "First fold's", dc.evaluate(model, data, key=key)
+    title, path = f"{out.resolve().name}: {name.lower()} set", out / reports.REPORT
+    reports.write_own(path, model, data, evaluation=result, train=known, title=title)
+    print(f"Model: {out}\nReport: {path}")
+
+
+def _join_metrics(committee: "dc.model.Predictor", out: Path) -> None:
+    lines = [
+        json.dumps({"member": number, **epoch}) + "\n"
+        for number, member in enumerate(committee.members)
+        for epoch in member.history
+    ]
+    files.write_bytes(out / dc.training.runs.folders.METRICS, "".join(lines).encode())

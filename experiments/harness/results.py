@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import TYPE_CHECKING
 
 import deepconv as dc
@@ -70,14 +71,18 @@ class Results:
         """The differences from the `baseline`, with their 95% intervals."""
         marks = {self.baseline: (0.0, 0.0, 0.0)}
         marks |= {name: (c.difference, *c.interval) for name, c in self.comparisons.items()}
-        errors = {name: f"{name}: {r['test_error']:.2f}%" for name, r in self.by_name.items()}
-        series = {errors[name]: marks[name] for name in errors if name in marks}
+        series = {self._label(name): marks[name] for name in self.by_name if name in marks}
         figure = dc.plots.intervals({"mean, 95% interval": series})
         (axes,) = figure.axes
         axes.axvline(0, color="0.3", linewidth=0.8)
         axes.autoscale(axis="x")
         axes.set_xlabel(f"{self.scored_on} error minus the baseline's (points)")
         return figure
+
+    def _label(self, name: str) -> str:
+        """With each setting by its last name only, so that a grid's labels fit."""
+        short = re.sub(r" [\w.]+\.(?=\w+=)", " ", name)
+        return f"{short}: {self.by_name[name]['test_error']:.2f}%"
 
     def __repr__(self) -> str:
         return repr(self.table)

@@ -9,6 +9,7 @@ from setuptools import find_namespace_packages, setup
 
 TEST = [
     "build",
+    "grimp",
     "ipykernel",
     "nbclient",
     "nbformat",
@@ -18,6 +19,8 @@ TEST = [
     "pytest",
     "pytest-xdist",
     "scikit-image",
+    "tensorboard",
+    "tensorboardX",
 ]
 LINT = ["import-linter", "mypy~=2.5.0", "ruff~=0.17.8"]  # a new release brings new complaints
 DOCS = ["mkdocs<2", "mkdocstrings-python", "ruff"]
@@ -36,7 +39,6 @@ setup(
         "absl-py",
         "filelock",
         "flax>=0.12",
-        "grain>=0.2.15",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it
         "jax>=0.10.2",
@@ -61,6 +63,7 @@ setup(
         "cuda": ["jax[cuda13]"],
         "cuda12": ["jax[cuda12]"],  # for a V100 or older, or a driver before 580
         "tensorflow": ["tensorflow"],  # to prepare a TFDS data set; reading one needs none
+        "tensorboard": ["tensorboard", "tensorboardX"],
         "test": TEST,
         "lint": LINT,
         "docs": DOCS,

@@ -1,0 +1,114 @@
+"""What `evaluate` returns, whatever the task."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from deepconv.data import Dataset
+from deepconv.table import Table
+from deepconv.tasks.intervals import error_interval
+
+
+class Result:
+    """Base class of every task's result.
+
+    Attributes:
+        count: The number of images.
+    """
+
+    count: int
+    _data: Dataset | None = None
+
+    def of(self, data: Dataset) -> Self:
+        """Notes what was scored, whose groups and copies the interval counts together."""
+        vars(self)["_data"] = data
+        return self
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> "Result":
+        """One result for the images of all `parts` in turn. Its metrics are their means."""
+        mistakes, chances = map(np.concatenate, zip(*(p.by_example for p in parts), strict=True))
+        shared = [name for name in parts[0].metrics if all(name in p.metrics for p in parts)]
+        counts = [part.count for part in parts]
+        measures = {name: np.repeat([p.metrics[name] for p in parts], counts) for name in shared}
+        return Scores(len(mistakes), mistakes, chances, measures)
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's mistakes, and its chances to make one.
+
+        A chance is the image itself, each labelled pixel of a mask, or each object and each peak.
+        """
+        raise NotImplementedError
+
+    @property
+    def error(self) -> float:
+        """The mistakes as a percentage of the chances."""
+        return _percent(*self.by_example)
+
+    @property
+    def error_interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `error`. A group, or an image's copies, count as one."""
+        return error_interval(*self.by_example, None if self._data is None else self._data.units)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Every figure but `error`, by name."""
+        return {}
+
+    def error_without(self, left_out: np.ndarray) -> float | None:
+        """The error once the marked images are left out; None if all are."""
+        return None if left_out.all() else _percent(*(each[~left_out] for each in self.by_example))
+
+    def summary(self) -> str:
+        """The error and the other figures, in one line."""
+        others = ", ".join(f"{name} {value:.3f}" for name, value in self.metrics.items())
+        images = "1 image" if self.count == 1 else f"{self.count:,} images"
+        return f"{self.error:.2f}% in {images}" + f" ({others})" * bool(others) + self._interval()
+
+    def _interval(self) -> str:
+        return ", 95% interval {:.2f} to {:.2f}%".format(*self.error_interval)
+
+    def table(self) -> Table:
+        """The figures, for people."""
+        rows = [(name, f"{value:.3f}") for name, value in self.metrics.items()]
+        return Table(
+            ("Measure", "Value"), [("Error", f"{self.error:.2f}%{self._interval()}"), *rows]
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.summary()})"
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scores(Result):
+    """The result of a task of your own whose outputs are not class probabilities, or of folds.
+
+    Attributes:
+        count: The number of images.
+        mistakes: (count,): what the task's `mistakes` gave.
+        chances: (count,): the most that it could have given.
+        measures: What its `metrics` gave, each of shape (count,).
+    """
+
+    count: int
+    mistakes: np.ndarray
+    chances: np.ndarray
+    measures: Mapping[str, np.ndarray]
+
+    @property
+    def by_example(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.mistakes, self.chances
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return {name: float(values.mean()) for name, values in self.measures.items()}
+
+
+def _percent(mistakes: np.ndarray, chances: np.ndarray) -> float:
+    return 100 * float(mistakes.sum(dtype=np.float64)) / max(int(chances.sum()), 1)

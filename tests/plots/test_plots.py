@@ -164,7 +164,7 @@ def test_filters_are_the_first_convolutions_with_zero_as_grey():
 
 def test_filters_of_a_linen_module_are_those_that_read_the_image():
     params = {"body": {"kernel": np.ones((3, 3, 5, 7))}, "stem": {"kernel": np.ones((3, 3, 3, 5))}}
-    assert len(pictures(plots.filters(model(nn.Module(), params, maps=3)))) == 5
+    assert len(pictures(plots.filters(model(nn.Dense(2), params, maps=3)))) == 5
 
 
 def test_mistakes_show_the_most_confident_with_two_guesses():

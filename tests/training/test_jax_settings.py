@@ -55,7 +55,8 @@ def test_without_jit_a_layer_sees_values_and_the_model_is_the_same(fit, recipe, 
     expected = fit(recipe)
     seen.clear()
     with jax.disable_jit():
-        model = fit(recipe, workdir=tmp_path)
+        model = fit(recipe)
+        model.save(tmp_path)
         images = np.zeros((3, 8, 8, 1), np.uint8)
         found = dc.load(tmp_path).predict(images)
     assert seen == [False, False] and gap(model, expected) < 1e-5

@@ -1,4 +1,4 @@
-"""Where training runs: one network on one or many devices, or many networks side by side."""
+"""Where training runs: one network on one or many devices, or many networks in one step."""
 
 import dataclasses
 import functools

@@ -49,20 +49,29 @@ class Probe:
     @functools.cached_property
     def record(self) -> Record:
         """JSON data, for `changes` in a later call."""
-        return self._hashes | {"results": self._results}
+        return self._hashes | {"tolerance": self._tolerance, "results": self._results}
 
     def changes(self, stored: Record) -> str:
         """What the code computes otherwise than when it made the record `stored`, or nothing."""
         if stored["examples"] != self._hashes["examples"]:
             return "the choice of examples"
-        if stored["structure"] == self._hashes["structure"]:
-            return "" if stored["constants"] == self._hashes["constants"] else "a constant"
-        half = re.search(r"[<x]b?f16>", self._traced[2])
-        tolerance = _HALF_PRECISION_TOLERANCE if half else _TOLERANCE
+        same = {name for name, value in self._hashes.items() if value and value == stored[name]}
+        if "program" in same:
+            return ""
+        if "structure" in same and "constants" not in same:
+            return "a constant"
+        tolerance = max(stored["tolerance"], self._tolerance)
         return ", ".join(
             name
             for name, trials in stored["results"].items()
             if not any(map(functools.partial(_agree, tolerance), trials, self._results[name]))
+        )
+
+    @property
+    def _tolerance(self) -> float:
+        """A user's own code may compute in half precision, whatever the probe asks for."""
+        return (
+            _HALF_PRECISION_TOLERANCE if re.search(r"[<x]b?f16>", self._traced[2]) else _TOLERANCE
         )
 
     @functools.cached_property
@@ -76,8 +85,9 @@ class Probe:
         scalars = [f"{float(x):.5g}" if "." in x else x for x in _SCALAR.findall(text)]
         return {
             "examples": settings.digest([self.data.fingerprint, self._order[:1000].tolist()]),
-            "structure": settings.digest(_SCALAR.sub("", text)),
-            "constants": settings.digest(scalars),
+            "program": text and settings.digest(text),
+            "structure": text and settings.digest(_SCALAR.sub("", text)),
+            "constants": text and settings.digest(sorted(scalars)),
         }
 
     @functools.cached_property
@@ -94,6 +104,9 @@ class Probe:
         network, update = compilation.jit(_network, program), compilation.jit(_update, program)
         batch = self._batch(size, 0)
         with _the_same_everywhere():
+            if jax.config.values["jax_disable_jit"]:  # the code may need values, so has no text
+                network(start(batch[0]), *batch)
+                return size, [start, network, update], ""
             lowered = [compilation.lower(start, batch[0])]
             state = start.eval_shape(batch[0])
             lowered.append(compilation.lower(network, state, *batch))
@@ -155,7 +168,6 @@ def _the_same_everywhere() -> Iterator[None]:
         jax.default_matmul_precision("highest"),
         jax.default_prng_impl("threefry2x32"),
         jax.enable_x64(False),
-        jax.disable_jit(False),
         jax.debug_nans(False),
     ):
         yield

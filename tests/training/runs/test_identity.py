@@ -154,7 +154,15 @@ def test_fast_kernels_stand_in_for_another_machine_and_are_accepted(train, monke
     stored = run.Run(member, train)._probe.record
     monkeypatch.setattr(dc.ops, "plain_definitions", lambda: dc.ops.targeting("cpu"))
     probe = run.Run(member, train)._probe
-    assert probe.changes(stored | {"structure": "of another JAX"}) == ""
+    assert probe.changes(stored | dict.fromkeys(["program", "structure"], "of another JAX")) == ""
+
+
+def test_a_folder_is_checked_without_jit_too(fit, folders):
+    with jax.disable_jit():
+        assert fit(RECIPE, workdir=folders[1]).history == dc.load(folders[1]).history
+        CODE["train"] = lambda x: 1.515 * x
+        with pytest.raises(ValueError, match="outputs in training"):
+            fit(RECIPE, workdir=folders[1])
 
 
 def test_code_that_needs_its_batch_size_is_recorded(fit, tmp_path):

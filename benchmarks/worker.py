@@ -37,10 +37,10 @@ def _turns(variant: dict[str, Any], **fields: Any) -> Iterator[dict[str, Any]]:
 
 
 def _scenario(scenario: str, folder: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    import jax
-
     function = pkgutil.resolve_name(f"benchmarks.scenarios.{scenario}")
     records, others = timing.with_load(lambda: [*function(Path(folder), **options)])
+    import jax  # only now, since it would slow the forks of a peer's DataLoader
+
     yield {"records": records, "others": others, "device": jax.devices()[0].device_kind}
 
 

@@ -92,7 +92,7 @@ def summary(store: Store) -> Iterator[str]:
     if entries := [entry for entry in store.entries.values() if "options" not in entry]:
         commands = {entry["run"]["command"] for entry in entries}
         how = f"`{min(commands)}`" if len(commands) == 1 else f"in `{store.path.name}`"
-        held = " Every side was held to AVX2." * store.kind.endswith("avx2")
+        held = " The run was held to AVX2." * store.kind.endswith("avx2")
         yield f"{_setting(entries)}{held} Each case's command is {how}."
     if busy := [f"`{name}`" for name, entry in store.entries.items() if disturbed(entry)]:
         yield f"**Disturbed by other programs, and not to be trusted:** {', '.join(busy)}."
@@ -159,7 +159,7 @@ def _losses(store: Store) -> Iterator[str]:
     for entry in _scenarios(store):
         for variant, speedup in _speedups(entry).items():
             if speedup < 1:
-                yield f"`{entry['name']}` ({variant}, by {_times(1 / speedup)})"
+                yield f"`{entry['name']}` for {variant} (by {_times(1 / speedup)})"
 
 
 def speeds(store: Store) -> list[str]:

@@ -87,7 +87,7 @@ def test_scenarios_run_only_when_named_and_a_lost_one_is_shown(run, tmp_path, mo
     monkeypatch.setattr(startup, "measure", lambda pool: [])
     run("--cases=scanning/speed")
     run("--cases=scanning/speed")
-    assert "A peer wins in: `scanning/speed` (float32, by 1.25x)." in page_from(tmp_path)
+    assert "A peer wins in: `scanning/speed` for float32 (by 1.25x)." in page_from(tmp_path)
     assert len(run()) == len(cases.catalogue("cpu", 0)) - 2  # less the product and start-up
     assert asked == ["scanning/speed"]
 

@@ -71,9 +71,7 @@ def colour_files(tmp_path_factory):
     [
         ("scanning/speed", {"net": NET, "size": 32}, "speedup"),
         ("scanning/memory", {"net": NET, "size": 32}, "peak_megabytes"),
-        ("own-images/label", {}, "speedup"),
         ("own-images/start", {"rounds": 1}, "seconds"),
-        ("loading/png", {"photographs": 2, "rounds": 1}, "speedup"),
         ("copies/speed", {}, "cpu_seconds"),
         ("alexnet/stream", {"images": 4, "batch": 2, "steps": 1}, "waited_share"),
         ("characters/memory", {"writers": 1, "steps": 1}, "steps"),

@@ -84,6 +84,8 @@ def read(text: str, annotation: Any, name: str, old: Any = None) -> Any:
         return value
     if str in classes:
         return text
+    if isinstance(value, str) and {dc.nets.Net, dc.nets.Network} & set(classes):
+        return dc.nets.parse(value)
     bases = [kind for kind in classes if isinstance(kind, type) and dataclasses.is_dataclass(kind)]
     if bases and isinstance(value, str):
         return _built(value, bases, name)
@@ -139,9 +141,7 @@ def _replaced(old: Any, changes: dict[str, Any]) -> Any:
 
 
 def _built(text: str, bases: list[type], name: str) -> Any:
-    """The dataclass that `text` spells: as `Name`, as `Name(1, field=2)`, or in net notation."""
-    if dc.nets.Network in bases:
-        return dc.nets.parse(text)
+    """The dataclass that `text` spells: as `Name`, as `Name(1, field=2)`, or as a layer."""
     kinds: dict[str, type] = {}
     for base in bases:
         kinds |= {base.__name__: base} | settings.kinds(base)

@@ -7,27 +7,26 @@ from typing import Any
 
 import numpy as np
 
-import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.model.comparison import Outcomes
 
 
-def pack(seeds: Sequence[dc.Committee], results: Sequence[Any], test: Dataset) -> dict[str, Any]:
-    """The `examples` of a record, from each seed's nets and what `evaluate` made of them."""
+def pack(results: Sequence[Any], test: Dataset) -> dict[str, Any]:
+    """The `examples` of a record, from what `evaluate` made of each seed."""
     packed: dict[str, Any] = {"test_hash": test.fingerprint}
     order = np.arange(len(test))
     if test.groups is not None:
         # With each group's examples together, its size is all that need be stored.
         order = np.argsort(test.groups, kind="stable")
         packed["group_sizes"] = _as_text(np.unique(test.groups, return_counts=True)[1])
-    if seeds[0].task:
-        mistakes, chances = zip(*(result.by_example for result in results), strict=True)
+    mistakes, chances = zip(*(result.by_example for result in results), strict=True)
+    if mistakes[0].dtype != bool:
         return packed | {
             "mistakes": [_as_text(counts[order]) for counts in mistakes],
             "chances": [_as_text(counts[order]) for counts in chances],
         }
-    packed["wrong"] = [_as_bits(each.wrong[order]) for each in results]
-    if len(seeds[0]) > 1:
+    packed["wrong"] = [_as_bits(wrong[order]) for wrong in mistakes]
+    if len(results[0].member_wrong) > 1:
         packed["member_wrong"] = [_as_bits(each.member_wrong[:, order]) for each in results]
     return packed
 
@@ -36,7 +35,7 @@ def outcomes(packed: dict[str, Any], count: int) -> Outcomes:
     """The results on `count` test examples, with each group's examples together."""
     groups = None
     if "group_sizes" in packed:
-        sizes = _from_text(packed["group_sizes"])
+        sizes = _from_text(packed["group_sizes"]).astype(int)
         groups = np.repeat(np.arange(len(sizes)), sizes)
     if "wrong" in packed:
         wrong = np.concatenate([_from_bits(seed, count) for seed in packed["wrong"]])
@@ -60,8 +59,8 @@ def _from_bits(text: str, count: int) -> np.ndarray:
 
 
 def _as_text(counts: np.ndarray) -> str:
-    return " ".join(map(str, counts.tolist()))
+    return " ".join(f"{count:.12g}" for count in counts.tolist())
 
 
 def _from_text(text: str) -> np.ndarray:
-    return np.array(text.split(), np.int64)
+    return np.array(text.split(), np.float64)

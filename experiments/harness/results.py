@@ -48,7 +48,7 @@ class Results:
     @functools.cached_property
     def comparisons(self) -> dict[str, dc.Comparison]:
         """Each one's error minus that of the `baseline`, from every example's result."""
-        known = {name: Evidence.of(r) for name, r in self.by_name.items() if "examples" in r}
+        known = {name: Evidence.of(r) for name, r in self.by_name.items()}
         baseline = known.pop(self.baseline, None)
         return {name: each.compare(baseline) for name, each in known.items() if baseline}
 

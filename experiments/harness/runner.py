@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 import deepconv as dc
+from deepconv import settings
 from deepconv.training import Member
 from deepconv.training.distributed import messages
 from deepconv.training.distributed.devices import choose_devices
@@ -92,7 +93,7 @@ def _plan(job: Job, known: Sequence[Record], device: str) -> _Plan:
 def _is_built_in(setting: Any) -> bool:
     if isinstance(setting, tuple):
         return all(map(_is_built_in, setting))
-    if dataclasses.is_dataclass(setting) and type(setting).__module__.startswith("deepconv."):
+    if dataclasses.is_dataclass(setting) and settings.is_built_in(type(setting)):
         return all(_is_built_in(getattr(setting, f.name)) for f in dataclasses.fields(setting))
     return isinstance(setting, str | int | float | None)
 

@@ -34,8 +34,6 @@ def score(
     errors = [each.error for each in results]
     epochs = [line for model in models for line in model.history]
     seconds = training_seconds(models)
-    reconstructs = isinstance(models[0].task, dc.tasks.Reconstruct)  # so it makes no mistakes
-    kept = {} if reconstructs else {"examples": examples.pack(tested, results, job.test)}
     origin = provenance.describe(choose_devices(request.devices))
     record = {
         "format_version": records.FORMAT_VERSION,
@@ -45,7 +43,7 @@ def score(
         "test_errors": errors,
         "train_error": statistics.fmean(_train_error(seed.models, seen) for seed in seeds),
         "metrics": _metrics(row, results, models[0]),
-        **kept,
+        "examples": examples.pack(results, job.test),
         "seeds": len(seeds),
         "nets": len(tested[0]),
         "epochs": max(len(model.history) for model in models),
@@ -93,10 +91,10 @@ def _train_error(models: Sequence[dc.Model], seen: Dataset) -> float:
 
 
 def _metrics(row: Row, results: list[Any], first: dc.Model) -> Record:
-    if first.task:
-        names = [name for name in results[0].metrics if all(name in s.metrics for s in results)]
-        return {name: statistics.fmean(s.metrics[name] for s in results) for name in names}
-    metrics: Record = {}
+    names = [name for name in results[0].metrics if all(name in s.metrics for s in results)]
+    metrics: Record = {name: statistics.fmean(s.metrics[name] for s in results) for name in names}
+    if not isinstance(results[0], dc.Evaluation):
+        return metrics
     if row.top:
         metrics[f"top_{row.top}_error"] = statistics.fmean(s.top_error(row.top) for s in results)
     if len(results[0].member_errors) > 1:

@@ -62,7 +62,7 @@ def discard(job: Job) -> None:
             for path in member.workdir.glob("*") if member.workdir else ():
                 if path.is_dir():
                     shutil.rmtree(path)
-                elif path.name != _LOCK:
+                elif not path.name.endswith(_LOCK):
                     path.unlink()
 
 

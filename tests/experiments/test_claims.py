@@ -15,20 +15,16 @@ COUNT = 10_000
 ROWS = Experiment("", "", "", [Row(name, None, dc.Recipe("2N")) for name in "abc"], "a")
 
 
-class Nets(list):
-    task = None
-
-
 def record(*mistakes, members=(), groups=None, kept=True):
     """Each seed errs on the first so many examples, as does each of the `members`."""
     wrong, member_wrong = (np.arange(COUNT) < np.c_[list(counts)] for counts in (mistakes, members))
     test = Dataset(np.zeros((COUNT, 1, 1, 1), np.uint8), np.zeros(COUNT, int), groups=groups)
-    scores = [types.SimpleNamespace(wrong=seed, member_wrong=member_wrong) for seed in wrong]
+    scores = [types.SimpleNamespace(by_example=(w, 1), member_wrong=member_wrong) for w in wrong]
     return {
         "test_errors": (100 * wrong.mean(1)).tolist(),
         "data": {"test_size": COUNT},
         "metrics": {"member_errors": [100 * member_wrong.mean(1)] * len(wrong)},
-    } | ({"examples": examples.pack([Nets(members)], scores, test)} if kept else {})
+    } | ({"examples": examples.pack(scores, test)} if kept else {})
 
 
 def verdict(ranking, experiment=ROWS, **measured):

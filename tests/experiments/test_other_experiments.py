@@ -97,9 +97,8 @@ def test_rows_of_other_tasks_keep_what_their_error_is_made_of(task, tmp_path, mo
     row = Row("a/b", None, dc.Recipe(net, task=task, epochs=1))
     main(Experiment("own", "Own", str(tmp_path), [row], "a"), [f"--workdir={tmp_path}"])
     (record,) = records.read(tmp_path / "results.json")
-    assert ("examples" in record) == segments
-    if segments:
-        assert Evidence.of(record).outcomes.errors == pytest.approx(record["test_errors"])
+    assert "mistakes" in record["examples"]
+    assert Evidence.of(record).outcomes.errors == pytest.approx(record["test_errors"])
 
 
 def test_a_function_gives_an_experiment_its_data(tmp_path):

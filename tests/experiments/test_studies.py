@@ -12,7 +12,8 @@ from absl import logging
 from absl.testing import flagsaver
 
 import deepconv as dc
-from experiments.harness import Experiment, Row, main, records, run, sweeps, training
+from experiments.harness import Experiment, Row, main, records, run, sweeps
+from experiments.harness.evidence import Evidence
 from experiments.harness.request import Request
 
 
@@ -127,6 +128,29 @@ def test_a_grid_has_each_combination_that_a_row_can_take(tmp_path):
     ]
 
 
+@dataclasses.dataclass(frozen=True)
+class Hinge(dc.tasks.Task):
+    margin: float = 1.0
+
+    def loss(self, outputs, targets):
+        return jax.nn.relu(self.margin - outputs * (2 * jax.nn.one_hot(targets, 10) - 1)).sum(-1)
+
+    def mistakes(self, outputs, targets):
+        return 1 - (jax.nn.softmax(outputs) * jax.nn.one_hot(targets, 10)).sum(-1)
+
+    def metrics(self, outputs, targets):
+        return {"half": 0.5 + 0 * targets}
+
+
+def test_a_users_task_is_swept_with_its_own_error_and_metrics(tmp_path):
+    results = run(DIGITS, set="task=Hinge", sweep="task.margin=1,2", workdir=tmp_path)
+    first, second = results.records
+    assert first["metrics"] == {"half": 0.5}
+    assert Evidence.of(first).outcomes.errors == pytest.approx(first["test_errors"])
+    (comparison,) = results.comparisons.values()
+    assert comparison.difference == pytest.approx(second["test_error"] - first["test_error"])
+
+
 def test_a_point_that_diverges_stops_no_other(tmp_path):
     sweep = {"optimizer": [dc.SGD(1e38, weight_decay=1), dc.SGD(0.1)]}
     results = run(DIGITS, sweep=sweep, workdir=tmp_path)
@@ -134,21 +158,13 @@ def test_a_point_that_diverges_stops_no_other(tmp_path):
     assert "| diverged " in repr(results)
 
 
-def test_a_finished_row_is_still_put_to_the_trainer(workdir, monkeypatch):
-    def refuse(members, *_, **__):
-        raise ValueError(f"{members[0].workdir} was trained by other code")
-
-    monkeypatch.setattr(training, "fit_members", refuse)
-    with pytest.raises(SystemExit, match=r"other code\. To train pools/stochastic anew, add --ag"):
-        main(DIGITS, ["--validate", f"--workdir={workdir}"])
-
-
-def test_again_gives_the_result_of_an_edited_layer(workdir, monkeypatch):
+def test_an_edited_layer_is_refused_until_it_is_trained_again(workdir, monkeypatch):
     monkeypatch.setattr(BlendedPool, "__call__", lambda self, x, scope: 0 * x[:, ::2, ::2])
-    jax.clear_caches()
+    flags = ["--rows=pools/mine", "--sweep=net.BlendedPool.share=1", f"--workdir={workdir}"]
+    with pytest.raises(SystemExit, match=r"something else.*pools/mine anew, add --again"):
+        main(DIGITS.with_rows([MINE]), flags)
     options = {"set": {"net.BlendedPool.share": 1}, "validate": True, "workdir": workdir}
     (record,) = run(DIGITS, MINE, again=True, **options).records
-    jax.clear_caches()
     assert (record["test_error"], record["seeds"]) == (90, 1)
     assert record in records.read(workdir / "results.json")
 

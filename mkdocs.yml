@@ -6,29 +6,37 @@ theme:
 
 nav:
   - Home: index.md
-  - Reproduce the talks:
+  - For researchers:
       - experiments.md
       - results.md
-      - talks.md
-  - Use your own data:
+      - extending.md
+      - flax.md
+      - looking-inside.md
+  - For your own images:
       - own-images.md
+      - pretrained.md
       - segmentation.md
+      - evaluation.md
       - export.md
-  - Write a recipe:
+  - Reference:
       - data.md
       - images.md
       - networks.md
       - regularizers.md
       - training.md
+      - methods.md
       - pretraining.md
       - committees.md
       - devices.md
-  - Look inside:
       - operations.md
+      - formats.md
+      - glossary.md
+      - reference.md
+  - How it works:
+      - architecture.md
+      - talks.md
       - kernels.md
       - speed.md
-      - formats.md
-      - reference.md
       - contributing.md
 
 exclude_docs: "*.py*"

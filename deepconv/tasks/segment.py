@@ -31,18 +31,22 @@ class Segment(PixelTask):
     def score(self, maps: Iterable[np.ndarray], data: Dataset) -> "Segmentation":
         """Compares the probabilities of each image with its mask."""
         count = len(data.classes)
-        confusion, rand_errors, pixels = np.zeros(count * count, np.int64), [], []
+        confusion, rand_errors, pixels, own = np.zeros(count * count, np.int64), [], [], []
         for probabilities, mask in zip(maps, data.labels, strict=True):
             guess = probabilities.argmax(-1)
             confusion += np.bincount((mask * count + guess)[mask >= 0], minlength=count * count)
             pixels.append((np.sum((guess != mask) & (mask >= 0)), np.sum(mask >= 0)))
+            if type(self).metrics is not PixelTask.metrics:
+                own.append(self._measures(probabilities[None], mask[None]))
             if mask.max() > 0:
                 rand_errors.append(rand_error(mask, np.where(mask < 0, 0, guess)))
         if not confusion.any():
             raise ValueError(f"every pixel of {data} is ignored; label some")
         rand = float(np.mean(rand_errors)) if rand_errors else None
         matrix = confusion.reshape(count, count)
-        return Segmentation(data.classes, len(data), matrix, rand, np.array(pixels))
+        names = [name for name in own[0] if name != "mistakes"] if own else []
+        means = {name: float(np.mean([each[name] for each in own])) for name in names}
+        return Segmentation(data.classes, len(data), matrix, rand, np.array(pixels), means)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +59,7 @@ class Segmentation(Result):
         confusion: Pixels, with a row for each label and a column for each guess.
         rand_error: The mean of `rand_error` over the images that have a region, if any has.
         pixels: (count, 2): the wrong pixels of each image, and its labelled ones.
+        own_metrics: The means of what a subclass's `metrics` gave for each image.
     """
 
     classes: tuple[str, ...]
@@ -62,6 +67,7 @@ class Segmentation(Result):
     confusion: np.ndarray
     rand_error: float | None
     pixels: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    own_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def by_example(self) -> tuple[np.ndarray, np.ndarray]:
@@ -82,12 +88,13 @@ class Segmentation(Result):
     @property
     def metrics(self) -> dict[str, float]:
         rand = {} if self.rand_error is None else {"rand_error": self.rand_error}
-        return {f"iou_{name}": value for name, value in self.iou.items()} | rand
+        return {f"iou_{name}": value for name, value in self.iou.items()} | rand | self.own_metrics
 
     def table(self) -> Table:
         rows = [("Pixel error", f"{self.error:.2f}%{self._interval()}")]
         rows += [(f"IoU of {name}", f"{value:.3f}") for name, value in self.iou.items()]
         rows += [] if self.rand_error is None else [("Rand error", f"{self.rand_error:.4f}")]
+        rows += [(name, f"{value:.3f}") for name, value in self.own_metrics.items()]
         return Table(("Measure", "Value"), rows)
 
     def __repr__(self) -> str:

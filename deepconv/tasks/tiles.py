@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -83,6 +83,18 @@ class PixelTask(Task):
                 f" with {len(data.classes)}N"
             )
 
+    def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        """Cross-entropy of outputs (count, rows, columns, classes). A target of -1 is ignored.
+
+        Unless a subclass defines its own loss, training weights the classes by `balance`.
+        """
+        wanted = jax.nn.one_hot(targets, outputs.shape[-1])
+        return -jnp.sum(wanted * jax.nn.log_softmax(outputs), -1).mean((1, 2))
+
+    def mistakes(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        wrong = (outputs.argmax(-1) != targets) & (targets >= 0)
+        return wrong.sum((1, 2)) / jnp.maximum((targets >= 0).sum((1, 2)), 1)
+
     def scan_each(self, model: Trained, data: Dataset, precision: str) -> Iterator[np.ndarray]:
         """The probabilities of each image of `data`, one image at a time."""
         return (model.scan(data.images[index], precision=precision) for index in range(len(data)))
@@ -104,7 +116,9 @@ class PixelTask(Task):
         longest = max(masks.shape[1:])
         even = math.ceil(longest / math.ceil(longest / self.tile))
         windows = math.ceil(even / (stride * multiple)) * multiple
-        task = OnTiles(window, stride, windows, tuple((weights / (weights @ shares)).tolist()))
+        task = OnTiles(
+            self, window, stride, windows, tuple((weights / (weights @ shares)).tolist())
+        )
         return task, _cut(data, masks, windows * stride, window[0], max(JITTER, stride))
 
 
@@ -113,6 +127,7 @@ class OnTiles(Task):
     """Weighted cross-entropy over the windows of each tile.
 
     Attributes:
+        task: The recipe's task.
         window: The classifier's input.
         stride: The distance between windows.
         windows: How many lie along a side.
@@ -120,6 +135,7 @@ class OnTiles(Task):
         mined: The share of a tile's windows that are picked as its hardest ones of class 0.
     """
 
+    task: PixelTask
     window: nets.Shape
     stride: int
     windows: int
@@ -151,6 +167,8 @@ class OnTiles(Task):
         return nets.forward(scanning, variables, images, **mode)
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
+        if type(self.task).loss is not PixelTask.loss:
+            return self.task.loss(outputs, targets)
         weights = np.array(self.weights, np.float32)[None, None, None]
         # Weighting multiplies each class's odds by its weight. Doing that here, in the net's place,
         # leaves the net to learn the true probabilities.
@@ -164,8 +182,10 @@ class OnTiles(Task):
         return total / self.windows**2
 
     def mistakes(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
-        wrong = (outputs.argmax(-1) != targets) & (targets >= 0)
-        return wrong.sum((1, 2)) / jnp.maximum((targets >= 0).sum((1, 2)), 1)
+        return self.task.mistakes(outputs, targets)
+
+    def metrics(self, outputs: jax.Array, targets: jax.Array) -> Mapping[str, jax.Array]:
+        return self.task.metrics(outputs, targets)
 
 
 def _cut(data: Dataset, masks: np.ndarray, side: int, window: int, jitter: int) -> Dataset:

@@ -98,3 +98,8 @@ def _check_spellings(net: nets.Net) -> None:
                 f"{type(layer).__name__} needs a `spelling` of its own, or a model with it would"
                 " load as another net"
             )
+        if settings.describe(type(layer).read(str(layer))) != settings.describe(layer):
+            raise ValueError(
+                f"{layer!r} is spelled {layer}, which loses a setting when a model is saved; add"
+                f" it to the `spelling` or the `options` of {type(layer).__name__}"
+            )

@@ -254,3 +254,21 @@ def test_pre_trained_filters_start_a_classifier(tmp_path):
     for name in ("conv0", "conv1"):
         kernels = (each.variables["params"][name]["kernel"] for each in (model, stack))
         np.testing.assert_allclose(*kernels, atol=1e-3)
+
+
+def test_a_subclass_trains_with_its_own_loss_and_metric(tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Contrary(dc.tasks.Segment):
+        def loss(self, outputs, targets):
+            return super().loss(outputs, jax.numpy.where(targets < 0, -1, 1 - targets))
+
+        def metrics(self, outputs, targets):
+            return {"ones": (outputs.argmax(-1) == 1).mean((1, 2))}
+
+    masks = np.random.default_rng(0).random((4, 16, 16)) < 0.25
+    data = dc.data.Dataset((255 * masks[..., None]).astype(np.uint8), masks)
+    recipe = dc.Recipe("1x1x1-2N", task=Contrary(stride=1), optimizer=dc.Adam(0.5), epochs=20)
+    model = dc.fit(jax.random.key(0), recipe, data, workdir=tmp_path)
+    result = dc.evaluate(dc.load(tmp_path), data)
+    assert result.error == 100 and "ones" in model.history[-1]
+    assert result.metrics["ones"] == pytest.approx(1 - masks.mean())

@@ -136,3 +136,14 @@ def test_a_subclass_of_optimizer_gets_the_schedule_and_resumes(fit, train, held_
     with pytest.raises(TimeoutError):
         fit_members([Member(jax.random.key(0), recipe, tmp_path)], train, deadline=0)
     assert gap(fit(recipe, workdir=tmp_path), model) == 0
+
+
+def test_a_setting_that_the_spelling_would_lose_is_refused():
+    @dataclasses.dataclass(frozen=True)
+    class Gain(dc.nets.Layer):
+        factor: float = 1.0
+        spelling = "UNSPELLEDGAIN"
+
+    dc.Recipe(dc.nets.Network((Gain(), dc.nets.Dense(4))))
+    with pytest.raises(ValueError, match="loses a setting"):
+        dc.Recipe(dc.nets.Network((Gain(2.0), dc.nets.Dense(4))))

@@ -97,14 +97,14 @@ class Predictor:
     ) -> np.ndarray:
         """What `predict` gives for the window around every pixel, without repeating shared work.
 
-        Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `side // 2` of
+        Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `size // 2` of
         its window.
 
         Args:
             picture: One raw image of any size, (height, width, channels).
             symmetric: Whether to average over the flips and quarter turns of each window. By
                 default, as the task says.
-            tile: The side of the pieces that are scanned. It changes only speed and memory.
+            tile: The size of the tiles that are scanned. It changes only speed and memory.
             precision: As for `predict`.
 
         Returns:

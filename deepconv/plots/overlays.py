@@ -33,7 +33,7 @@ def overlay(picture: Any, found: np.ndarray | Peaks) -> np.ndarray:
     """An image with its classes tinted or its peaks marked, as uint8 RGB. Class 0 stays bare.
 
     Args:
-        picture: (height, width, maps). Over 2,048 pixels a side, only every nth pixel is shown.
+        picture: (height, width, channels). Over 2,048 pixels a side, only every nth pixel is shown.
         found: A class for each pixel, such as `model.scan(picture).argmax(-1)`; or peaks.
     """
     step = _step(picture, _LONGEST_SIDE)

@@ -21,11 +21,11 @@ _WIDEST_PICTURE_INCHES = 2.6
 def sheet(rows: Mapping[str, Any]) -> Figure:
     """A labelled row for each batch of images, showing its first 24.
 
-    Three maps are drawn as colours, and any other number side by side in grey. uint8 images, and
+    Three channels are drawn as colours, and others side by side in grey. uint8 images, and
     floats within [0, 1], keep their brightness; others are each stretched from black to white.
 
     Args:
-        rows: Each row's name, and its images: (count, height, width, maps).
+        rows: Each row's name, and its images: (count, height, width, channels).
     """
     if not rows:
         raise ValueError("rows is empty; give each row a name: {'training': images}")
@@ -81,7 +81,7 @@ def _first_kernel(predictor: Predictor) -> np.ndarray:
     if not kernels:
         raise ValueError(f"{model} has no convolution, so there are no filters to draw")
     if not model.net.steps:
-        # A Linen module's names say nothing of order, but its first kernel reads the image's maps.
+        # A Linen module's names have no order, but its first kernel reads the image's channels.
         kernels.sort(key=lambda kernel: kernel.shape[2] != model.net_input_shape[-1])
     kernel = np.asarray(kernels[0], np.float32)
     whitening = model.variables.get("state", {}).get("whiten0", {}).get("kernel")

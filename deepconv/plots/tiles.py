@@ -1,4 +1,4 @@
-"""Images of any type and number of maps, laid out in rows."""
+"""Images of any type and number of channels, laid out in rows."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ _WIDEST_INCHES = 14
 
 
 def pictures(images: Any) -> np.ndarray:
-    """RGB in [0, 1] for NHWC images. Three maps are colours; any others lie side by side in grey.
+    """RGB in [0, 1] for NHWC images. Three channels are colours; others lie side by side in grey.
 
     uint8, and floats within [0, 1], keep their brightness. Other images are each stretched.
     """
     images = np.asarray(images)
     if images.ndim != 4 or not images.size:
         raise ValueError(
-            f"images must have shape (count, height, width, maps), none of them 0, got"
+            f"images must have shape (count, height, width, channels), none of them 0, got"
             f" {images.shape}; add a missing axis with images[..., None] or image[None]"
         )
     values = images.astype(np.float32) / (255 if images.dtype == np.uint8 else 1)
@@ -44,10 +44,10 @@ def _side_by_side(values: np.ndarray) -> np.ndarray:
     # Enlarged, or the line between two 5x5 kernels would be a fifth as wide as they are.
     zoom = max(1, 24 // values.shape[2]) if values.shape[3] > 1 else 1
     values = values.repeat(zoom, 1).repeat(zoom, 2)
-    count, height, width, maps = values.shape
-    across = min(maps, 2) if maps <= 8 else math.ceil(math.sqrt(maps))
-    down = math.ceil(maps / across)
-    spare = down * across - maps
+    count, height, width, channels = values.shape
+    across = min(channels, 2) if channels <= 8 else math.ceil(math.sqrt(channels))
+    down = math.ceil(channels / across)
+    spare = down * across - channels
     framed = np.pad(values, [(0, 0), (0, 1), (0, 1), (0, spare)], constant_values=1)
     blocks = framed.reshape(count, height + 1, width + 1, down, across).transpose(0, 3, 1, 4, 2)
     return blocks.reshape(count, down * (height + 1), across * (width + 1))[:, :-1, :-1]

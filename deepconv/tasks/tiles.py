@@ -54,11 +54,11 @@ class PixelTask(Task):
             raise ValueError(f"balance must lie from 0 to 1, got {self.balance}")
 
     def input_shape(self, net: nets.Net, data: Dataset) -> nets.Shape:
-        window, maps = net.input_shape, data.image_shape[2]
-        if not window or window != (window[0], window[0], maps):
+        window, channels = net.input_shape, data.image_shape[2]
+        if not window or window != (window[0], window[0], channels):
             raise ValueError(
                 f"{type(self).__name__} needs a net in the notation that starts with its square"
-                f" window and the images' {maps} maps, as in {maps}x45x45-; got {net}"
+                f" window and the images' {channels} channels, as in {channels}x45x45-; got {net}"
             )
         return window
 
@@ -143,8 +143,8 @@ class OnTiles(Task):
     mined: float = 0.0
 
     def sample(self, images: np.ndarray) -> np.ndarray:
-        side = self.window[0]
-        every = np.lib.stride_tricks.sliding_window_view(images, (side, side), (1, 2))
+        size = self.window[0]
+        every = np.lib.stride_tricks.sliding_window_view(images, (size, size), (1, 2))
         count = max(len(images), _FEWEST_WINDOWS)
         rows, columns = np.random.default_rng(0).integers(every.shape[1], size=(2, count))
         return np.moveaxis(every[np.arange(count) % len(images), rows, columns], 1, -1)
@@ -188,22 +188,22 @@ class OnTiles(Task):
         return self.task.metrics(outputs, targets)
 
 
-def _cut(data: Dataset, masks: np.ndarray, side: int, window: int, jitter: int) -> Dataset:
+def _cut(data: Dataset, masks: np.ndarray, area: int, window: int, jitter: int) -> Dataset:
     """The tiles that have labels, with the mirrored margin that their windows need."""
     margin = window // 2 + jitter
-    size = side + 2 * margin
+    size = area + 2 * margin
     starts = [
-        np.linspace(0, max(0, length - side), math.ceil(length / side)).astype(int)
+        np.linspace(0, max(0, length - area), math.ceil(length / area)).astype(int)
         for length in masks.shape[1:]
     ]
-    edges = [(margin, margin + max(0, side - length)) for length in masks.shape[1:]]
+    edges = [(margin, margin + max(0, area - length)) for length in masks.shape[1:]]
     tiles, targets = [], []
     for index, mask in enumerate(masks):
         picture = np.pad(data.images[index], [*edges, (0, 0)], "reflect")
         padded = np.pad(mask, edges, constant_values=-1)
         for top in starts[0]:
             for left in starts[1]:
-                if mask[top : top + side, left : left + side].max() >= 0:
+                if mask[top : top + area, left : left + area].max() >= 0:
                     tiles.append(picture[top : top + size, left : left + size])
                     targets.append(padded[top : top + size, left : left + size])
     return Dataset(np.stack(tiles), np.stack(targets), data.classes, peak=data.peak)

@@ -25,7 +25,7 @@ def _setup(
     """The recipe, the files as a data set, and the start of a record."""
     dc.use_compilation_cache()
     small = dc.data.load(data)[0].limit(images)
-    large = np.stack([Image.fromarray(pixels).resize((500, 375)) for pixels in small.images[:]])
+    large = np.array([Image.fromarray(pixels).resize((500, 375)) for pixels in small.images[:]])
     grain = np.random.default_rng(0).integers(-24, 25, (len(large), 375, 500, 1))
     grainy = dc.data.Dataset(
         (large + grain).clip(0, 255).astype(np.uint8), small.labels, small.classes

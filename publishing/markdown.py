@@ -20,4 +20,4 @@ def spliced(page: str, blocks: Mapping[str, str]) -> str:
 
 def folded(summary: str, body: str) -> str:
     """A section that opens when its summary is clicked."""
-    return f'<details markdown="1">\n<summary>{summary}</summary>\n\n{body}\n\n</details>'
+    return f'<details markdown="1">\n<summary>{summary}</summary>\n\n{body}\n\n</details>\n'

@@ -71,7 +71,7 @@ def _talk_figures(root: Path) -> str:
     parts += [_image(path, root, title) for title, path in paths.items() if path.exists()]
     if missing := [f"- {title}" for title, path in paths.items() if not path.exists()]:
         parts.append(
-            folded(f"Tables not run on their full data: {len(missing)}", "\n".join(missing)) + "\n"
+            folded(f"Tables not run on their full data: {len(missing)}", "\n".join(missing))
         )
     return "\n".join(parts)
 
@@ -121,7 +121,7 @@ def _not_run(rows: Sequence[Row], measured: Sequence[Record]) -> str:
         if row.name not in (tried if row.published_error is None else run)
     ]
     table = Table(("Row", "Published"), lines)
-    return folded(f"Rows not run: {len(lines)}", str(table)) + "\n" if lines else ""
+    return folded(f"Rows not run: {len(lines)}", str(table)) if lines else ""
 
 
 def _image(path: Path, root: Path, title: str = "") -> str:

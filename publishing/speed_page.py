@@ -5,7 +5,6 @@ from pathlib import Path
 from benchmarks.report import tables
 from benchmarks.report.records import Store, best
 from deepconv.table import Table
-from publishing.markdown import folded
 
 PAGE = Path("docs/speed.md")
 
@@ -13,18 +12,11 @@ PAGE = Path("docs/speed.md")
 def blocks(folder: Path) -> dict[str, str]:
     """The text of each block, given the files in `folder`."""
     stores = {kind: Store(folder / f"{kind}.json", kind) for kind in ("cpu", "cpu-avx2", "gpu")}
-    sections = {kind: _processor(store) for kind, store in stores.items()}
+    sections = {kind: [*tables.summary(store)] for kind, store in stores.items()}
     record = stores["gpu"].entries.get("airbench/94")
     sections["airbench"] = tables.scenario(record) if record else []
     sections["gain"] = _gain(stores["cpu"], stores["gpu"])
     return {name: "\n\n".join(parts) or "This is unmeasured." for name, parts in sections.items()}
-
-
-def _processor(store: Store) -> list[str]:
-    parts = [*tables.summary(store)]
-    if speeds := tables.speeds(store):
-        parts.append(folded("Every case", "\n\n".join(speeds)))
-    return parts
 
 
 def _gain(cpu: Store, gpu: Store) -> list[str]:

@@ -26,7 +26,7 @@ _NOT_SHOWN = ("times", "device", "disturbed", "chosen", "accuracies")
 
 def everything(store: Store) -> str:
     """All that one kind of processor has measured."""
-    parts = [*summary(store), *speeds(store), *_costs(store)]
+    parts = [*summary(store), *_speeds(store), *_costs(store)]
     parts += [part for entry in _scenarios(store) for part in scenario(entry)]
     return "\n\n".join(parts) + "\n"
 
@@ -162,9 +162,7 @@ def _losses(store: Store) -> Iterator[str]:
                 yield f"`{entry['name']}` for {variant} (by {_times(1 / speedup)})"
 
 
-def speeds(store: Store) -> list[str]:
-    """A row for each throughput case."""
-
+def _speeds(store: Store) -> list[str]:
     def cell(record: Record | None) -> str:
         if record is None:
             return ""

@@ -63,7 +63,8 @@ def main(experiment: Experiment, arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
-            app.run(lambda parsed: _run(*parsed), words, functools.partial(_parse, experiment))
+            parse = functools.partial(_parse, experiment)
+            app.run(lambda parsed: _run(*parsed), words, flags_parser=parse)
     except SystemExit as end:  # absl exits even when all is well
         if end.code:
             raise
@@ -79,7 +80,7 @@ def _parse(experiment: Experiment, words: list[str]) -> Any:
     given = _define(experiment)
     rest = given(words, known_only=True)
     before = set(flags.FLAGS)
-    modules = [user_files.import_file(file) for file in given["import"].value]
+    modules = [user_files.import_file(file) for file in getattr(given, "import")]
     if taken := (set(flags.FLAGS) - before) & set(given):
         raise ValueError(f"--{min(taken)} is a flag of every experiment; give yours another name")
     options = {name: given[name].value for name in given if name not in _NOT_FOR_RUN}
@@ -99,7 +100,7 @@ def _parse(experiment: Experiment, words: list[str]) -> Any:
         raise ValueError("--rows is empty; name rows, as --list shows them, or leave it out")
     flags.FLAGS.mark_as_parsed()
     if given["verbosity"].using_default_value:  # absl would go on to show JAX's remarks
-        given.verbosity = logging.WARNING
+        logging.set_verbosity(logging.WARNING)
     return experiment, given, options, modules
 
 

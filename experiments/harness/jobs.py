@@ -126,10 +126,12 @@ def _load(
     source: Data, label: str | None, data_dir: str | None, validate: bool, limit: int | None
 ) -> tuple[Dataset, Dataset, bool]:
     """What to train and to score on, and whether `source` is a published set, or is `label`."""
-    train, *others = source() if callable(source) else dc.data.load(source, data_dir=data_dir)
+    parts = source() if callable(source) else dc.data.load(source, data_dir=data_dir)
+    train, *others = (part for part in parts if part is not None)
     comparable = train.comparable or train.source == label
     if validate:
         train, *others = train.split(VALIDATION_SHARE)
-    if not (test := next(filter(None, reversed(others)), None)):
+    if not others:
         raise ValueError(f"{train} has no test set; add one, or use --validate")
+    test = others[-1]
     return train.limit(limit or len(train)), test.limit(limit or len(test)), comparable

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import jax
 import pytest
-from absl import logging
+from absl import app, logging
 from absl.testing import flagsaver
 
 import deepconv as dc
@@ -73,6 +73,7 @@ def own_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "own_rows.py").write_text(FILE)
+    app.define_help_flags()  # absl does so only once, and the saver would remove them
     with flagsaver.flagsaver():
         yield "--import=own_rows.py"
     sys.modules.pop("own_rows", None)

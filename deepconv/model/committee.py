@@ -31,6 +31,8 @@ class Committee(Predictor):
         if len({type(member.task) for member in self.members}) > 1:
             raise ValueError("the members were trained for different tasks; keep those of one")
         self.task, self.reading = first.task, first.reading
+        licences = {member.licence for member in self.members if member.licence}
+        self.licence = " AND ".join(sorted(licences)) or None
         palettes = [member.reading.get("palette", {}) for member in self.members]
         for name in self.classes:
             if len(colours := {palette[name] for palette in palettes if name in palette}) > 1:

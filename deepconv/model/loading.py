@@ -8,6 +8,7 @@ from typing import Any
 import safetensors
 
 from deepconv import image, settings
+from deepconv.interchange import timm
 from deepconv.model import storage
 from deepconv.model.committee import Committee
 from deepconv.model.model import Model
@@ -15,17 +16,23 @@ from deepconv.model.weights import fill
 
 
 def load(folder: str | os.PathLike[str], *, net: Any = None) -> Model | Committee:
-    """Reads a saved model or committee. No code in the files is run.
+    """Reads a saved model or committee, or a pretrained network. No code in the files is run.
 
     Args:
-        folder: What `save` wrote, or the `workdir` of a finished `fit`.
+        folder: What `save` wrote, or the `workdir` of a finished `fit`. For one of timm's ResNets
+            or ConvNeXts, its name on the Hugging Face hub, as in "hf:timm/resnet18.a1_in1k", or a
+            folder with its `config.json` and `model.safetensors`.
         net: Your own Flax module, if that is what was trained.
 
     Raises:
-        FileNotFoundError: If the folder holds no model.
-        ValueError: If the model is damaged, or from a newer version of deepconv.
+        FileNotFoundError: If the folder holds no model, or the hub has none of that name.
+        ConnectionError: If the hub cannot be reached. It names the files to bring.
+        ValueError: If the model is damaged, of another architecture, or from a newer deepconv.
     """
     folder = Path(folder).expanduser()
+    if timm.recognizes(folder) and not (folder / storage.DESCRIPTION).exists():
+        found = timm.read(folder)
+        return Model(found.net, found.variables, found.shape, found.classes, licence=found.licence)
     description = storage.read_description(folder)
     try:
         weights = storage.read_weights(folder, description)
@@ -62,6 +69,7 @@ def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: Any) -> Mod
         history=tuple(member["history"]),
         task=storage.task_of(member),
         reading=dict(shared.get("reading", {})),
+        licence=member.get("licence"),
     )
     outputs = model.net.output_shape(model.net_input_shape)
     has_classes = len(outputs) == 1 and model.trained_for.activation == "softmax"

@@ -31,6 +31,7 @@ class Predictor:
         pixel_type: "uint8" or "uint16".
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read.
+        licence: That of the pretrained weights that it holds or was trained from, if any.
     """
 
     members: tuple["Model", ...]
@@ -40,6 +41,7 @@ class Predictor:
     pixel_type: str
     task: tasks.Task | None
     reading: Mapping[str, Any]
+    licence: str | None
 
     @property
     def trained_for(self) -> tasks.Task:
@@ -128,7 +130,7 @@ class Predictor:
             "input_shape": list(self.input_shape),
             "peak": self.peak,
             "pixel_type": self.pixel_type,
-            "members": [storage.describe(m.inference, m.history) for m in self.members],
+            "members": [storage.describe(m.inference, m.history, m.licence) for m in self.members],
         }
         # Not with the members, which must stay equal to those in a committee's run folders.
         shared |= {"reading": dict(self.reading)} if self.reading else {}
@@ -151,6 +153,7 @@ class Predictor:
         self.trained_for.check_predicts()
         members = [(member.inference, member.variables) for member in self.members]
         extras = self.trained_for.export_metadata(self)
+        extras |= {"licence": self.licence} if self.licence else {}
         content = export.to_onnx(members, self.classes, self.reading, extras)
         files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
 
@@ -185,6 +188,7 @@ class Model(Predictor):
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read: any `ignore`, `radius` and `palette`.
+        licence: That of the pretrained weights that it holds or was trained from, if any.
     """
 
     net: nets.Net
@@ -199,6 +203,7 @@ class Model(Predictor):
     history: tuple[dict[str, float], ...] = ()
     task: tasks.Task | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    licence: str | None = None
 
     def __post_init__(self) -> None:
         vars(self)["net"] = nets.as_net(self.net)

@@ -81,7 +81,9 @@ def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
     return weights
 
 
-def describe(model: Inference, history: Sequence[dict[str, float]]) -> dict[str, Any]:
+def describe(
+    model: Inference, history: Sequence[dict[str, float]], licence: str | None
+) -> dict[str, Any]:
     """One entry of "members"."""
     entry = model.net.stored() | {
         "preprocess": settings.describe(model.preprocess),
@@ -89,6 +91,8 @@ def describe(model: Inference, history: Sequence[dict[str, float]]) -> dict[str,
         "draws": model.draws,
         "history": list(history),
     }
+    if licence:
+        entry["licence"] = licence
     if task := model.task.for_model():
         entry["task"] = settings.describe(task)
         if not settings.is_built_in(type(task)) and (base := _predicting_alike(task)):

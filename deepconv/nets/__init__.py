@@ -3,13 +3,22 @@
 from deepconv.nets.forward import as_net, forward, initialize, output_shape
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Layer, Shape
-from deepconv.nets.layers.activations import Dropout, Gelu, Linear, Relu, Scale, Sigmoid, Tanh
+from deepconv.nets.layers.activations import (
+    Dropout,
+    ExactGelu,
+    Gelu,
+    Linear,
+    Relu,
+    Scale,
+    Sigmoid,
+    Tanh,
+)
 from deepconv.nets.layers.dropconnect import DropConnect, MeanDropConnect
 from deepconv.nets.layers.fitted import Standardize, SubtractMean, Whiten, Zca
 from deepconv.nets.layers.lenet import Rbf, Subsample, TableConv
 from deepconv.nets.layers.local import LocallyConnected
 from deepconv.nets.layers.maxout import Maxout
-from deepconv.nets.layers.normalization import BatchNorm, ResponseNorm
+from deepconv.nets.layers.normalization import BatchNorm, LayerNorm, LayerScale, ResponseNorm
 from deepconv.nets.layers.pooling import (
     AveragePool,
     DrawnPool,
@@ -35,11 +44,14 @@ __all__ = [
     "DrawnPool",
     "DropConnect",
     "Dropout",
+    "ExactGelu",
     "Gelu",
     "GlobalAveragePool",
     "GlobalMaxPool",
     "Init",
     "Layer",
+    "LayerNorm",
+    "LayerScale",
     "Linear",
     "LocallyConnected",
     "MaxPool",

@@ -27,6 +27,7 @@ class Layer(settings.Registered):
 
     Attributes:
         spelling: The layer in the notation, with fields in braces: "{maps}C{size}".
+        yields_spelling: Whether a layer of your own may take this built-in layer's spelling.
         options: The letter of each optional field: {"s": "stride"} reads and writes "s2".
         may_be_zero: The numeric fields that need not be positive.
         name: What the layer's variables are filed under, followed by a count.
@@ -39,6 +40,7 @@ class Layer(settings.Registered):
     """
 
     spelling: ClassVar[str] = ""
+    yields_spelling: ClassVar[bool] = False
     options: ClassVar[dict[str, str]] = {}
     may_be_zero: ClassVar[tuple[str, ...]] = ()
     name: ClassVar[str] = "layer"
@@ -50,7 +52,8 @@ class Layer(settings.Registered):
 
     def __init_subclass__(cls) -> None:
         other = spelled().get(_form(cls)) if vars(cls).get("spelling") else None
-        if other and settings.is_built_in(other) and other.__module__ != cls.__module__:
+        reserved = other and settings.is_built_in(other) and not other.yields_spelling
+        if other and reserved and other.__module__ != cls.__module__:
             raise ValueError(
                 f"{cls.__name__}'s spelling {cls.spelling!r} reads as {other.__name__};"
                 " choose other letters"

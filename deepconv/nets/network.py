@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from deepconv.image.checks import check_batch
 from deepconv.nets import runner, sequence
 from deepconv.nets.layer import Layer, Shape, spell_shape
-from deepconv.nets.layers.pooling import TEST_POOLS, Pool
+from deepconv.nets.layers.normalization import LayerNorm
+from deepconv.nets.layers.pooling import TEST_POOLS, PaddedPool
 from deepconv.nets.net import Linen, Mode, Net
 from deepconv.table import Table
 
@@ -77,6 +78,23 @@ class Network(Net):
     def part(self, start: int = 0, stop: int | None = None) -> "Part":
         """The net of `steps[start:stop]` alone, which reads the same variables."""
         return Part(runner.with_names(self.steps, ends_in_output=True)[start:stop])
+
+    def last_steps(self, shape: Shape | None = None) -> dict[tuple[int, int], int]:
+        """For each (height, width) that the maps take, in order, the last of `steps` to give it.
+
+        These are the ends of a ResNet's or a ConvNeXt's stages. An `LN` ends none: it belongs to
+        the downsampling after it. `part(0, index + 1)` computes the net up to step `index`.
+
+        Example:
+            >>> parse("4C3p1-RELU-MP2-R(4C3p1)-LN-8C2s2-LINEAR-GAP-2N").last_steps((8, 8, 3))
+            {(8, 8): 1, (4, 4): 3, (2, 2): 6}
+        """
+        stages = sequence.stages(self.steps, self.stages(shape)[0].input_shape)
+        return {
+            (after[0], after[1]): index
+            for index, (layer, _, after) in enumerate(stages)
+            if len(after) == 3 and not isinstance(layer, LayerNorm)
+        }
 
     def as_linen(self, mode: Mode) -> Linen:
         scope, run = self.part().as_linen(mode)
@@ -155,8 +173,8 @@ class Network(Net):
             raise ValueError(f"pooling must be one of {', '.join(TEST_POOLS)}, got {kind!r}")
 
         def swap(layer: Layer, _: Shape) -> Layer:
-            if isinstance(layer, Pool):
-                return TEST_POOLS[kind](layer.window, layer.stride)
+            if isinstance(layer, PaddedPool):
+                return TEST_POOLS[kind](layer.window, layer.stride, padding=layer.padding)
             return layer
 
         return self.map_layers(swap)

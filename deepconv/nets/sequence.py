@@ -17,20 +17,20 @@ class Stage(NamedTuple):
     output_shape: Shape
 
 
-def split_tokens(text: str) -> list[str]:
-    """Cuts notation at the dashes that lie outside brackets."""
+def split_tokens(text: str, separator: str = "-") -> list[str]:
+    """Cuts notation at the separators that lie outside brackets."""
     tokens, depth = [""], 0
     for character in re.sub(r"\s*[-\u2010-\u2015\u2212]\s*", "-", text.strip()):
         depth += (character == "(") - (character == ")")
         if depth < 0:
             break
-        if character == "-" and depth == 0:
+        if character == separator and depth == 0:
             tokens.append("")
         else:
             tokens[-1] += character
     if depth:
         raise ValueError(f"the brackets of {text!r} do not match")
-    return tokens
+    return [token.strip() for token in tokens]
 
 
 def read_layer(token: str) -> Layer:
@@ -84,6 +84,11 @@ def stages(layers: Sequence[Layer], shape: Shape) -> Iterator[Stage]:
             ) from None
         yield stage
         shape = stage.output_shape
+
+
+def output_shape(layers: Sequence[Layer], shape: Shape) -> Shape:
+    """What `layers` make of `shape`, which is `shape` itself if there are none."""
+    return [shape, *(stage.output_shape for stage in stages(layers, shape))][-1]
 
 
 def every_layer(layers: Sequence[Layer]) -> Iterator[Layer]:

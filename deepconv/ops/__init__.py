@@ -14,6 +14,7 @@ from deepconv.ops.convolution import convolve
 from deepconv.ops.dense import dense
 from deepconv.ops.dropconnect import dropconnect, dropconnect_inference
 from deepconv.ops.dropout import dropout
+from deepconv.ops.exact_gelu import exact_gelu
 from deepconv.ops.local import locally_connected
 from deepconv.ops.maxout import maxout
 from deepconv.ops.pooling import average_pool, max_pool, stochastic_pool, weighted_pool
@@ -30,6 +31,7 @@ __all__ = [
     "dropconnect",
     "dropconnect_inference",
     "dropout",
+    "exact_gelu",
     "gelu",
     "locally_connected",
     "max_pool",

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from deepconv import nets
+from deepconv.nets.layers.pooling import PaddedPool
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _WindowReduction(nets.Pool):
+class _WindowReduction(PaddedPool):
     """What `original` computes at test time, on NHWC arrays."""
 
-    original: nets.Pool
+    original: PaddedPool
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         if isinstance(self.original, nets.MaxPool):
@@ -32,10 +33,9 @@ class _WindowReduction(nets.Pool):
         return self._reduce(x * x) / jnp.where(total > 0, total, 1)
 
     def _reduce(self, x: jax.Array, start: float = 0.0, join: Any = lax.add) -> jax.Array:
-        sizes = zip(x.shape[1:3], self.output_shape(x.shape[1:])[:2], strict=True)
-        ends = [(0, max(0, (new - 1) * self.step + self.window - old)) for old, new in sizes]
+        margins = [(0, 0), *self.margins(x.shape[1:]), (0, 0)]
         window, step = (1, self.window, self.window, 1), (1, self.step, self.step, 1)
-        return lax.reduce_window(x, start, join, window, step, [(0, 0), *ends, (0, 0)])
+        return lax.reduce_window(x, start, join, window, step, margins)
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         return self.original.nonnegative(input_nonnegative)
@@ -56,6 +56,6 @@ def with_window_reductions(net: nets.Net) -> nets.Net:
 
 
 def _reducing(layer: nets.Layer, _: nets.Shape) -> nets.Layer:
-    if isinstance(layer, nets.Pool):
-        return _WindowReduction(layer.window, layer.stride, original=layer)
+    if isinstance(layer, PaddedPool):
+        return _WindowReduction(layer.window, layer.stride, padding=layer.padding, original=layer)
     return _ReducingSubsample(layer.window) if isinstance(layer, nets.Subsample) else layer

@@ -52,6 +52,16 @@ class Gelu(Activation):
         return ops.gelu(x)
 
 
+class ExactGelu(Activation):
+    """`ERFGELU`: the Gaussian error linear unit in its exact form, with the error function."""
+
+    spelling = "ERFGELU"
+    fusible = True
+
+    def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
+        return ops.exact_gelu(x)
+
+
 class Sigmoid(Activation):
     """`SIGMOID`: the logistic function."""
 

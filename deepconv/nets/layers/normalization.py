@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from deepconv import ops
 from deepconv.nets.layer import Layer, Shape
 from deepconv.ops import batch_norm
+from deepconv.ops.affine import scale_and_shift
+from deepconv.ops.layer_norm import layer_norm
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -85,3 +87,52 @@ class BatchNorm(Layer):
 
     def parameter_count(self, shape: Shape) -> int:
         return 2 * shape[-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerNorm(Layer):
+    """`LN`: layer normalisation over the maps of each pixel, with a trainable gain and bias.
+
+    Attributes:
+        epsilon: `e0.000001`: added to the variance.
+    """
+
+    epsilon: float = 1e-6
+
+    spelling = "LN"
+    yields_spelling = True
+    options: ClassVar = {"e": "epsilon"}
+    name = "layer_norm"
+
+    def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
+        gain = scope.parameter("gain", lambda: jnp.ones(x.shape[-1:]))
+        bias = scope.parameter("bias", lambda: jnp.zeros(x.shape[-1:]))
+        return layer_norm(x, gain, bias, self.epsilon)
+
+    def parameter_count(self, shape: Shape) -> int:
+        return 2 * shape[-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerScale(Layer):
+    """`LS`: multiplies each map by a trainable gain (Touvron et al., 2021).
+
+    Attributes:
+        start: `i0.000001`: the gains' first value. A small one starts a block near the identity.
+    """
+
+    start: float = 1e-6
+
+    spelling = "LS"
+    yields_spelling = True
+    fusible = True
+    options: ClassVar = {"i": "start"}
+    may_be_zero = ("start",)
+    name = "layer_scale"
+
+    def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
+        gain = scope.parameter("gain", lambda: jnp.full(x.shape[-1:], self.start, jnp.float32))
+        return scale_and_shift(x, gain, jnp.zeros_like(gain))
+
+    def parameter_count(self, shape: Shape) -> int:
+        return shape[-1]

@@ -1,11 +1,15 @@
 """Pooling layers."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 
 from deepconv import ops
+from deepconv.backend import fusion
 from deepconv.nets.layer import Layer, Shape, require_maps
 
 if TYPE_CHECKING:
@@ -46,34 +50,83 @@ class Pool(Layer):
         return input_nonnegative
 
 
-class MaxPool(Pool):
+@dataclasses.dataclass(frozen=True)
+class PaddedPool(Pool):
+    """Base class of the built-in pools, whose windows may start outside the image.
+
+    Attributes:
+        padding: `p1`: cells on every side that count for nothing. With any, output sizes round
+            down, as a convolution's do.
+    """
+
+    padding: int = dataclasses.field(default=0, kw_only=True)
+
+    options: ClassVar = {"s": "stride", "p": "padding"}
+    may_be_zero = ("padding",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 2 * self.padding > self.window:
+            raise ValueError(f"{self}: padding must be at most half of the window")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if not self.padding:
+            return super().output_shape(shape)
+        height, width, maps = require_maps(shape)
+        sizes = (side + 2 * self.padding - self.window for side in (height, width))
+        return (*(size // self.step + 1 for size in sizes), maps)
+
+    def margins(self, shape: Shape) -> list[tuple[int, int]]:
+        """How far the windows reach before and after the rows, and the columns, of `shape`."""
+        return [
+            (self.padding, max(0, (count - 1) * self.step + self.window - self.padding - side))
+            for side, count in zip(shape[:2], self.output_shape(shape), strict=False)
+        ]
+
+    def pooled(self, pool: Callable[..., jax.Array], x: Any, fill: float, scope: "Scope") -> Any:
+        """The operation `pool` on `x`, whose padding holds `fill`."""
+        if not self.padding:
+            return pool(x, **self.geometry(scope))
+        x = fusion.computed(x)
+        height, width, _ = self.output_shape(x.shape[1:])
+        padded = jnp.pad(x, [(0, 0), *self.margins(x.shape[1:]), (0, 0)], constant_values=fill)
+        return pool(padded, **self.geometry(scope))[:, :height, :width]
+
+
+class MaxPool(PaddedPool):
     """`MP2`: the largest value of each 2x2 window."""
 
     spelling = "MP{window}"
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.max_pool(x, **self.geometry(scope))
+        return self.pooled(ops.max_pool, x, -jnp.inf, scope)
 
 
-class AveragePool(Pool):
+class AveragePool(PaddedPool):
     """`AP2`: the mean of each window."""
 
     spelling = "AP{window}"
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.average_pool(x, **self.geometry(scope))
+        mean = self.pooled(ops.average_pool, x, 0, scope)
+        if not self.padding:
+            return mean
+        inside = self.pooled(
+            ops.average_pool, jnp.ones((1, *x.shape[1:3], 1), jnp.float32), 0, scope
+        )
+        return (mean / inside).astype(mean.dtype)
 
 
-class WeightedPool(Pool):
+class WeightedPool(PaddedPool):
     """`WP3s2`: each value weighted by its share of the window's sum."""
 
     spelling = "WP{window}"
     fusible = True
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.weighted_pool(x, **self.geometry(scope))
+        return self.pooled(ops.weighted_pool, x, 0, scope)
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         if not input_nonnegative:
@@ -92,7 +145,7 @@ class StochasticPool(WeightedPool):
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         if scope.train or self.samples_at_test:
-            return ops.stochastic_pool(scope.key(), x, **self.geometry(scope))
+            return self.pooled(functools.partial(ops.stochastic_pool, scope.key()), x, 0, scope)
         return super().__call__(x, scope)
 
 
@@ -104,7 +157,7 @@ class DrawnPool(StochasticPool):
     samples_at_test = True
 
 
-TEST_POOLS: dict[str, type[Pool]] = {
+TEST_POOLS: dict[str, type[PaddedPool]] = {
     "max": MaxPool,
     "average": AveragePool,
     "weighted": WeightedPool,

@@ -25,6 +25,7 @@ class Conv(Layer):
         padding: `p1`: zeros on every side.
         groups: `g2`: each group of output maps reads its own share of the input maps.
         sources: `t10`: a connection table, in which each output map reads 10 input maps.
+        bias: `b0` leaves the bias out, as is usual before batch normalisation.
     """
 
     maps: int
@@ -33,13 +34,20 @@ class Conv(Layer):
     padding: int = 0
     groups: int = 1
     sources: int | None = None
+    bias: int = dataclasses.field(default=1, kw_only=True)
 
     spelling = "{maps}C{size}"
     fusible = True
-    options: ClassVar = {"s": "stride", "p": "padding", "g": "groups", "t": "sources"}
-    may_be_zero = ("padding",)
+    options: ClassVar = {"s": "stride", "p": "padding", "g": "groups", "t": "sources", "b": "bias"}
+    may_be_zero = ("padding", "bias")
     name = "conv"
     wants_activation = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bias > 1:
+            raise ValueError(f"{self}: bias must be 0 or 1, got {self.bias}")
+        vars(self)["bias"] = int(self.bias)  # False would print as a word
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
         maps_in = x.shape[-1]
@@ -52,7 +60,7 @@ class Conv(Layer):
             groups=self.groups,
             table=self.table(maps_in),
         )
-        return scope.add_bias(y)
+        return scope.add_bias(y) if self.bias else y
 
     def table(self, maps_in: int) -> np.ndarray | None:
         """Which input maps (rows) feed which output maps (columns); None if all do."""
@@ -79,7 +87,7 @@ class Conv(Layer):
         return (*sides, self.maps)
 
     def parameter_count(self, shape: Shape) -> int:
-        return (self.fan_in(shape[-1]) + 1) * self.maps
+        return (self.fan_in(shape[-1]) + self.bias) * self.maps
 
     def multiplications(self, shape: Shape) -> int:
         return self.fan_in(shape[-1]) * math.prod(self.output_shape(shape))

@@ -32,7 +32,9 @@ def encoder(net: Net) -> list[Layer]:
             f"give the whole classifier, with convolutions and then N layers: not {net}"
         )
     for step in steps:
-        plain = not isinstance(step, Conv) or step == Conv(step.maps, step.size, 1, step.padding)
+        plain = not isinstance(step, Conv) or step == Conv(
+            step.maps, step.size, padding=step.padding, bias=step.bias
+        )
         if step.inner or not plain or (isinstance(step, Conv) and step.padding >= step.size):
             raise ValueError(
                 f"{step} cannot be pre-trained; use built-in convolutions without strides, groups,"
@@ -95,7 +97,7 @@ def unexplained(
 
 def _unpooler(pool: MaxPool, x: jax.Array) -> Callable[[jax.Array], jax.Array]:
     """The function that puts values where the maxima of `x` were. It is the pool's transpose."""
-    if pool.step != pool.window:
+    if pool.step != pool.window or pool.padding:
         raise ValueError(f"{pool} cannot be pre-trained through; its windows must tile the maps")
     pooled, back = jax.vjp(lambda x: ops.max_pool(x, window=pool.window), jax.lax.stop_gradient(x))
     (chosen,) = back(jnp.ones_like(pooled))

@@ -19,8 +19,8 @@ from deepconv.nets.layer import Layer, Shape, is_built_in
 from deepconv.nets.layers.activations import Activation, Dropout, Scale
 from deepconv.nets.layers.fitted import Standardize, Whiten
 from deepconv.nets.layers.maxout import Maxout
-from deepconv.nets.layers.normalization import BatchNorm, ResponseNorm
-from deepconv.nets.layers.pooling import GlobalMaxPool, GlobalPool, Pool
+from deepconv.nets.layers.normalization import BatchNorm, LayerNorm, LayerScale, ResponseNorm
+from deepconv.nets.layers.pooling import GlobalMaxPool, GlobalPool, PaddedPool, Pool
 from deepconv.nets.layers.residual import Residual
 from deepconv.nets.layers.weighted import Conv, Dense
 from deepconv.nets.net import Net
@@ -35,6 +35,8 @@ _ALIKE_EVERYWHERE = (
     Scale,
     Dropout,
     BatchNorm,
+    LayerNorm,
+    LayerScale,
     ResponseNorm,
     Standardize,
     Whiten,
@@ -99,8 +101,8 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
         return "it draws afresh for each window"
     if not (is_built_in(layer) or isinstance(layer, Activation)):
         return f"{type(layer).__name__} is a layer of your own, which may read the whole window"
-    if isinstance(layer, Conv):
-        return "it pads each window with zeros; use no padding" if layer.padding else None
+    if isinstance(layer, Conv | PaddedPool) and layer.padding:
+        return "it pads each window with zeros; use no padding"
     if isinstance(layer, Pool):
         for side, count in zip(shape[:2], layer.output_shape(shape), strict=False):
             if (needed := (count - 1) * layer.step + layer.window) > side:
@@ -110,12 +112,14 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
                 )
         return None
     if isinstance(layer, Residual):
+        if layer.shortcut:
+            return "only a block that adds its own input can be; leave out its shortcut"
         for inner in layer.layers:
             if reason := _obstacle(inner, shape):
                 return f"in it, {inner}: {reason}"
             shape = inner.output_shape(shape)
         return None
-    if isinstance(layer, (Dense, GlobalPool, *_ALIKE_EVERYWHERE)):
+    if isinstance(layer, (Conv, Dense, GlobalPool, *_ALIKE_EVERYWHERE)):
         return None
     return "what it does to a pixel depends on the window around it"
 

@@ -153,6 +153,7 @@ class Run:
             history=tuple(self.history),
             task=self.recipe.task.for_model(),
             reading=self._given.reading,
+            licence=self.member.start.licence if self.member.start else None,
         )
 
     def final_model(self, variables: nets.Variables) -> Model:

@@ -22,14 +22,26 @@ TEST = [
 ]
 LINT = ["import-linter", "mypy~=2.5.0", "ruff~=0.17.8"]  # a new release brings new complaints
 DOCS = ["mkdocs<2", "mkdocstrings-python", "ruff"]
-BENCHMARKS = ["onnxruntime", "opencv-python-headless", "psutil", "scikit-image", "torch==2.13.0"]
+BENCHMARKS = [
+    "onnxruntime",
+    "opencv-python-headless",
+    "psutil",
+    "scikit-image",
+    "timm",
+    "torch==2.13.0",
+]
 
 setup(
     name="deepconv",
     version=VERSION,
     description="The convolutional networks of Fergus and of Cireşan et al., in JAX",
-    license_expression="Apache-2.0 AND CC-BY-SA-3.0",  # the code; the embedded digits
-    license_files=["LICENSE", "deepconv/data/sets/embedded/LICENSE.txt"],
+    # The code, the embedded digits, and ImageNet's class names.
+    license_expression="Apache-2.0 AND CC-BY-SA-3.0 AND BSD-3-Clause",
+    license_files=[
+        "LICENSE",
+        "deepconv/data/sets/embedded/LICENSE.txt",
+        "deepconv/interchange/timm/imagenet/LICENSE.txt",
+    ],
     python_requires=">=3.11",
     packages=find_namespace_packages(include=["deepconv*", "experiments*"]),
     include_package_data=True,
@@ -37,6 +49,7 @@ setup(
         "absl-py",
         "filelock",
         "flax>=0.12",
+        "huggingface_hub>=1.0",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it
         "jax>=0.10.2",

@@ -246,7 +246,8 @@ class Model(Predictor):
 
     def __repr__(self) -> str:
         (name,), size = self.net.stored().values(), "x".join(map(str, self.input_shape))
-        return f"Model({name}: {size} images, {len(self.classes):,} classes)"
+        licence = f", licence {self.licence}" if self.licence else ""
+        return f"Model({name}: {size} images, {len(self.classes):,} classes{licence})"
 
     def _repr_html_(self) -> str:
         lines = [repr(self), *map(repr, self.preprocess)]

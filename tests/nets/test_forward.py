@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtr
 
 from deepconv import nets, ops
 
@@ -22,8 +23,12 @@ def convolve(x, kernel, stride=1, padding=0, groups=1):
 
 def pool(x, layer, reduce):
     size, step = layer.window, layer.stride or layer.window
-    tops, lefts = (range(0, side - size + step, step) for side in x.shape[1:3])
-    rows = [[reduce(x[:, i : i + size, j : j + size], (1, 2)) for j in lefts] for i in tops]
+    reach = layer.padding + 1 if layer.padding else step
+    rows, columns = (
+        [slice(max(at, 0), at + size) for at in range(-layer.padding, side - size + reach, step)]
+        for side in x.shape[1:3]
+    )
+    rows = [[reduce(x[:, i, j], (1, 2)) for j in columns] for i in rows]
     return np.transpose(rows, (2, 0, 1, 3))
 
 
@@ -40,7 +45,8 @@ def reference(layers, x, params, state, *, train, output=None):
         match layer:
             case nets.Conv(stride=stride, padding=padding, groups=groups):
                 table = layer.table(x.shape[-1]) if layer.sources else 1
-                x = convolve(x, own["kernel"] * table, stride, padding, groups) + own["bias"]
+                x = convolve(x, own["kernel"] * table, stride, padding, groups)
+                x = x + own["bias"] if layer.bias else x
             case nets.Dense():
                 x = x.reshape(len(x), -1) @ own["kernel"] + own["bias"]
             case nets.Whiten():
@@ -55,7 +61,16 @@ def reference(layers, x, params, state, *, train, output=None):
                 sums = sliding_window_view(squares, size, 3).sum(-1)
                 x = x / (layer.offset + layer.sum_alpha * sums) ** layer.beta
             case nets.Residual():
-                x = x + reference(layer.steps, x, own, kept, train=train)
+                theirs = own.get("shortcut", {}), kept.get("shortcut", {})
+                shortcut = reference(layer.shortcut, x, *theirs, train=train)
+                x = shortcut + reference(layer.steps, x, own, kept, train=train)
+            case nets.LayerNorm(epsilon=epsilon):
+                x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+                x = x * own["gain"] + own["bias"]
+            case nets.Standardize():
+                x = (x - x.mean((0, 1, 2))) / x.std((0, 1, 2))
+            case nets.LayerScale():
+                x = x * own["gain"]
             case nets.Pool():
                 reduce = {nets.MaxPool: np.max, nets.AveragePool: np.mean}
                 x = pool(x, layer, reduce.get(type(layer), weighted))
@@ -64,11 +79,11 @@ def reference(layers, x, params, state, *, train, output=None):
                     "TANH": 1.7159 * np.tanh(2 * x / 3),
                     "RELU": np.maximum(x, 0),
                     "GELU": x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
+                    "ERFGELU": x * ndtr(x),
                     "LINEAR": x,
                     "D0.5": x,
                     "X0.5": x / 2,
                     "MEAN": x - x.mean(0),
-                    "STD": (x - x.mean((0, 1, 2))) / x.std((0, 1, 2)) if x.ndim == 4 else None,
                     "GAP": x.mean((1, 2)) if x.ndim == 4 else None,
                     "GMP": x.max((1, 2)) if x.ndim == 4 else None,
                 }[str(layer)]
@@ -99,10 +114,14 @@ forward = jax.jit(nets.forward, static_argnums=0, static_argnames="train")
 PAPERS = "MEAN-4C3-MP2-6C2t3-MP3s2-5N-3N"
 MODERN = "STD-W2-GELU-4C3p1g2-GELU-MP2-BN-R(4C3p1-BN-RELU-MP1)-4C2s2-AP2-GMP-X0.5-3N"
 WEIGHTED = "4C3p1-RELU-WP3s2-LRN3a0.5-3C2-LINEAR-MP2s1-GAP"
+NESTED = (
+    "4C3b0-LINEAR-MP3s2p1-R(6C3s2p1b0-BN-RELU+AP3s2p1-6C1-BN-LINEAR)"
+    "-R(6C3p1g6-LNe0.1-ERFGELU-LSi0.5)-RELU-WP2p1-GAP-LN-3N"
+)
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
-@pytest.mark.parametrize("text", [PAPERS, MODERN, "4C3-RELU-SP3s2-D0.5-3N"])
+@pytest.mark.parametrize("text", [PAPERS, MODERN, NESTED, "4C3-RELU-SP3s2-D0.5-3N"])
 def test_prediction_equals_the_reference(text, platform):
     net, variables = nets.parse(text), variables_of(text)
     with ops.targeting(platform), jax.default_matmul_precision("highest"):
@@ -111,7 +130,7 @@ def test_prediction_equals_the_reference(text, platform):
     assert not changed
 
 
-@pytest.mark.parametrize("text", [PAPERS, MODERN, WEIGHTED])
+@pytest.mark.parametrize("text", [PAPERS, MODERN, WEIGHTED, NESTED])
 def test_gradients_equal_differences_of_the_reference(text):
     net, variables, rng = nets.parse(text), variables_of(text), np.random.default_rng(2)
     params, mix = variables["params"], rng.normal(size=(6, 3))

@@ -43,6 +43,16 @@ def test_counts_and_shapes_are_those_of_the_real_variables(seed):
     assert scores.shape == (2, *net.output_shape((16, 16, 2)))
 
 
+def test_a_block_with_a_shortcut_prints_and_counts_both_paths():
+    text = "2x8x8-MP3s2p1-R(4C3s2p1b0-LNe0.001-ERFGELU-LSi0.1+R(2C1+AP1)-4C1s2)-GAP-3N"
+    net = nets.parse(text.lower().replace("+", " + "))
+    assert str(net) == text
+    sizes = [math.prod(x.shape) for x in jax.tree.leaves(net.variable_shapes((8, 8, 2))["params"])]
+    assert net.parameter_count() == sum(sizes) == (72 + 8 + 4) + (6 + 12) + 15
+    assert net.multiplications() == 72 * 4 + 4 * 16 + 8 * 4 + 12
+    assert str(net.with_pooling("max")) == text.replace("AP1", "MP1")
+
+
 def test_a_connection_table_counts_only_its_connections():
     (conv,) = nets.parse("12C3t2").layers
     table = conv.table(5)
@@ -72,6 +82,12 @@ def test_scaled_tanh_follows_hidden_layers_that_name_no_activation(text, steps):
         ("3x8x8-4C3g2", "4C3g2.*2 groups must divide"),
         ("3x8x8-4C3t5", "4C3t5.*at least 5 input maps"),
         ("1x8x8-R(1C3)", r"R\(1C3\).*must keep that shape"),
+        ("1x8x8-R(2C1+2C1s2)", "must match its shortcut's 2x4x4, but gives 2x8x8"),
+        ("R(2C1+2C1+2C1)", "several shortcuts"),
+        ("R(2C1+)", "'' is not a layer"),
+        ("R(RELU+2C1)-SP1", "SP1 reads activations as probabilities"),
+        ("MP3p2", "at most half of the window"),
+        ("4C3b2", "bias must be 0 or 1"),
         ("4C3-SP2-2N", "SP2 reads activations as probabilities"),
         ("4C3-RELU-BN-WP2-2N", "WP2 reads activations as probabilities"),
         ("4C3-POOL-2N", "'POOL' is not a layer"),
@@ -130,6 +146,12 @@ def test_a_layer_that_is_defined_again_replaces_the_first(define):
 
 def test_a_field_in_the_spelling_may_have_a_default(define):
     assert str(define("OWN{slope}")()) == "OWN0.1"
+
+
+@pytest.mark.parametrize("text", ["LN", "LS"])
+def test_a_layer_norm_or_scale_of_your_own_keeps_its_spelling(define, text):
+    own = define(text)
+    assert nets.parse(f"{text}-2N").layers[0] == own()
 
 
 def test_a_spelling_that_is_taken_is_refused(define):

@@ -6,9 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import norm as normal
 
 from deepconv import ops
+from deepconv.backend import fusion
 from deepconv.backend.cpu import processor
+from deepconv.ops.affine import add_bias
 
 needs_kernels = pytest.mark.skipif(bool(processor.obstacle()), reason="no kernel runs here")
 
@@ -85,3 +88,21 @@ def test_keys_come_first_and_options_are_keywords():
         if "x" in parameters:
             positional = {n for n, p in parameters.items() if p.kind != p.KEYWORD_ONLY}
             assert positional <= {"key", "x", "kernel", "bias"}, name
+
+
+@pytest.mark.parametrize("in_kernel", [False, True])
+def test_exact_gelu_and_its_gradient_follow_the_normal_distribution(in_kernel):
+    x = (
+        np.concatenate([np.linspace(-8, 8, 3998), [-1e30, 1e30]])
+        .astype("f4")
+        .reshape(1, 20, 20, 10)
+    )
+
+    def gelu(x):  # after a bias, which makes a CPU run it in a kernel
+        return ops.exact_gelu(add_bias(fusion.defer(x), jnp.zeros(10)) if in_kernel else x)
+
+    y, back = jax.vjp(lambda x: fusion.computed(gelu(x)), x)
+    wide = x.astype(float)
+    np.testing.assert_allclose(y, wide * normal.cdf(wide), rtol=1e-6, atol=2e-6)
+    (slope,) = back(jnp.ones_like(y))
+    np.testing.assert_allclose(slope, normal.cdf(wide) + wide * normal.pdf(wide), atol=2e-5)

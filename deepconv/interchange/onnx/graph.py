@@ -43,7 +43,9 @@ class Graph:
 
     @property
     def constants(self) -> list[onnx.TensorProto]:
-        return list(self._constants.values())
+        """Those that an operator reads. onnxruntime warns of any other."""
+        read = {name for node in self.nodes for name in node.input}
+        return [constant for constant in self._constants.values() if constant.name in read]
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Adds an operator, and returns its result's name. Inputs are names or constants."""

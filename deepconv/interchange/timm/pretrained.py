@@ -25,6 +25,7 @@ _HARMLESS_ARGUMENTS = {
     *("channels", "depths", "dims", "in_chans", "layers", "num_classes", "stem_width"),
     *("drop_path_rate", "drop_rate"),
 }
+_LICENCE_ENTRY = r"""(?m)^(license\w*):(?:\s+-)?[ \["']*([\w.+-]+)"""  # one, or the first of a list
 _IMAGENET_CLASSES = Path(__file__).parent / "imagenet" / "classes.txt"
 
 
@@ -125,7 +126,5 @@ def _licence(source: Path, settings: dict[str, Any]) -> str:
     except (FileNotFoundError, ConnectionError):
         card = ""
     header = re.match(r"\s*---\n(.*?)\n---", card, re.DOTALL)
-    stated = dict(
-        re.findall(r"^(license\w*):[\s\-\[\"']*([\w.+-]+)", header[1] if header else "", re.M)
-    )
+    stated = dict(re.findall(_LICENCE_ENTRY, header[1] if header else ""))
     return stated.get("license_name") or stated.get("license") or settings.get("license", "unknown")

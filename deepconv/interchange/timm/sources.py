@@ -6,11 +6,13 @@ HUB_PREFIX = "hf:"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
+_PICKLED_WEIGHTS = "pytorch_model.bin"  # never opened, but a sign that the wrong file was brought
 
 
 def recognizes(source: Path) -> bool:
     """Whether `source` is a name on the hub, or a folder with timm's files."""
-    return _repository(source) is not None or (source / WEIGHTS).is_file()
+    has_weights = any((source / name).is_file() for name in (WEIGHTS, _PICKLED_WEIGHTS))
+    return has_weights or _repository(source) is not None
 
 
 def find(source: Path, name: str) -> Path:

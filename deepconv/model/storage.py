@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import safetensors.numpy
 
 import deepconv
@@ -25,11 +24,7 @@ def write(
     folder: Path, entries: dict[str, Any], variables: Sequence[nets.Variables], *, overwrite: bool
 ) -> None:
     """Writes the `entries` of `model.json` and each member's variables. See `Predictor.save`."""
-    arrays = named_arrays(variables)
-    # Weights made with NumPy may be float64, which the net neither computes in nor loads.
-    weights = safetensors.numpy.save(
-        {n: x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False) for n, x in arrays.items()}
-    )
+    weights = safetensors.numpy.save(named_arrays(variables))
     description = {
         "format": "deepconv",
         "format_version": FORMAT_VERSION,
@@ -82,7 +77,7 @@ def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
 
 
 def describe(
-    model: Inference, history: Sequence[dict[str, float]], licence: str | None
+    model: Inference, history: Sequence[dict[str, float]], temperature: float, licence: str | None
 ) -> dict[str, Any]:
     """One entry of "members"."""
     entry = model.net.stored() | {
@@ -91,6 +86,8 @@ def describe(
         "draws": model.draws,
         "history": list(history),
     }
+    if temperature != 1:
+        entry["temperature"] = temperature
     if licence:
         entry["licence"] = licence
     if task := model.task.for_model():

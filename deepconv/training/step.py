@@ -1,7 +1,7 @@
-"""The training step: gather, preprocess, distort, network, loss, update."""
+"""The training step: gather, preprocess, augment, network, loss, update."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -18,10 +18,20 @@ if TYPE_CHECKING:
 
 DIVERGED_LOSS = 1e4
 """A mean loss above this is taken for divergence: saturating nets explode without a NaN."""
+MOST_METRICS = 256
+"""The room for a task's own metrics, which are not known until the step is traced."""
+STANDARD_METRICS = (
+    "epoch",
+    "loss",
+    "train_error",
+    "images_per_second",
+    "seconds",
+    "compile_seconds",
+)
 
 
 class State(NamedTuple):
-    """All that changes in training. Random draws derive from `key` and `step` alone."""
+    """All that changes in training. Random numbers derive from `key` and `step` alone."""
 
     variables: nets.Variables
     optimizer: Any
@@ -31,14 +41,27 @@ class State(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """Sums over an epoch, and the first step that diverged (0 if none did)."""
+    """Sums over an epoch, and the first step that diverged (0 if none did).
+
+    `metrics` begins with the sums of the task's own, in the order of their names.
+    """
 
     loss: Any
     mistakes: Any
+    metrics: Any
     diverged_at: Any
 
 
-NO_TOTALS = Totals(np.float32(0), np.float32(0), np.int32(0))
+class Pass(NamedTuple):
+    """What the net made of a batch, the augmented targets, and the statistics that changed."""
+
+    outputs: Any
+    targets: Any
+    changed: nets.Variables
+
+
+Sums = tuple[jax.Array, jax.Array, dict[str, jax.Array]]
+NO_TOTALS = Totals(np.float32(0), np.float32(0), np.zeros(MOST_METRICS, np.float32), np.int32(0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +70,7 @@ class Program:
 
     Attributes:
         preprocess: The steps still to apply, if their result is not kept for the whole data set.
-        peak: The value of full brightness in raw images; None if they are preprocessed already.
+        peak: The maximum pixel value of raw images; None if they are preprocessed already.
         dtype: The type of the activations.
         batch_sharding: How a batch is spread over devices, if it is.
     """
@@ -61,19 +84,19 @@ class Program:
     dtype: Any
     batch_sharding: jax.sharding.NamedSharding | None = None
 
-    def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformation":
+    def transformation(self, steps: int | jax.Array) -> "optax.GradientTransformationExtraArgs":
         """The optimiser for a run of `steps` steps."""
-        if isinstance(self.optimizer, Optimizer):
-            return self.optimizer.build(steps, self.dtype)
-        return own_optimizer.adapted(self.optimizer)
+        chosen = self.optimizer
+        built = chosen.build(steps, self.dtype) if isinstance(chosen, Optimizer) else chosen
+        return own_optimizer.adapted(built)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def start(program: Program, law: nets.Init, key: jax.Array, sample: jax.Array, steps: int) -> State:
+def start(
+    program: Program, initializer: nets.Init, key: jax.Array, sample: jax.Array, steps: int
+) -> State:
     """The state before the first of `steps` steps. `sample` is what fitted layers see."""
     init_key, train_key = jax.random.split(key)
-    sample = image.Views(crop=program.distort.crop)(_prepared(program, sample))[0]
-    variables = nets.initialize(init_key, program.net, sample, law)
+    variables = nets.initialize(init_key, program.net, net_inputs(program, sample), initializer)
     optimizer = program.transformation(steps).init(variables["params"])
     key_data, default = jax.random.key_data(train_key), jax.random.key(0)
     if jax.random.key_impl(train_key) != jax.random.key_impl(default):  # `update` wraps that kind
@@ -87,7 +110,7 @@ def advance(
     order: jax.Array,
     examples: tuple[jax.Array, jax.Array],
     span: jax.Array | None,
-) -> tuple[State, Totals]:
+) -> tuple[tuple[State, Totals], dict[str, None]]:
     """Takes many steps in one call.
 
     Args:
@@ -97,7 +120,11 @@ def advance(
         examples: Images and targets.
         span: The first row of `order` to take and the one after the last. None takes them all,
             and spares an accelerator from asking the host after each step whether to go on.
+
+    Returns:
+        The next carry, and the names of the task's own metrics, as keys.
     """
+    names: dict[str, None] = {}
 
     def step(row: jax.Array, carry: tuple[State, Totals]) -> tuple[State, Totals]:
         state, totals = carry
@@ -108,33 +135,70 @@ def advance(
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
-            state, loss, mistakes = update(program, state, *batch)
+            state, (loss, mistakes, own) = update(program, state, *batch)
+        names.update(dict.fromkeys(own))
+        metrics = totals.metrics
+        if own:
+            metrics = metrics.at[: len(own)].add(jnp.stack([own[name] for name in sorted(own)]))
         diverged = ~(loss <= DIVERGED_LOSS * len(indices)) & (totals.diverged_at == 0)
         diverged_at = jnp.where(diverged, state.step, totals.diverged_at)
-        return state, Totals(totals.loss + loss, totals.mistakes + mistakes, diverged_at)
+        return state, Totals(totals.loss + loss, totals.mistakes + mistakes, metrics, diverged_at)
 
     first, stop = (0, len(order)) if span is None else (span[0], span[1])
-    return jax.lax.fori_loop(first, stop, step, carry)
+    return jax.lax.fori_loop(first, stop, step, carry), names
 
 
 def update(
     program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
-) -> tuple[State, jax.Array, jax.Array]:
+) -> tuple[State, Sums]:
     """One step on one batch, in which padding has weight 0.
 
     Returns:
-        The next state, and the batch's summed loss and mistakes.
+        The next state, and the batch's `sums`.
     """
     import optax
 
+    params = state.variables["params"]
+    mean_loss = objective(program, state, images, targets, weights)
+    (loss, done), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    updates, optimizer = descend(program, state, gradients, loss, lambda at: mean_loss(at)[0])
+    variables = {**state.variables, **done.changed, "params": optax.apply_updates(params, updates)}
+    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
+    return state, sums(program.task, loss, done, weights)
+
+
+def sums(task: tasks.Task, loss: jax.Array, done: Pass, weights: jax.Array) -> Sums:
+    """A batch's summed loss, mistakes and the task's own metrics, in float32 as `Totals` are."""
+    own = task.metrics(done.outputs, done.targets)
+    for name, values in own.items():
+        if name in STANDARD_METRICS or name.startswith("validation_") or name == "error":
+            raise ValueError(f"the history has its own {name!r}; give that metric another name")
+        if jnp.shape(values) != weights.shape:
+            raise ValueError(
+                f"the metric {name!r} must have a value for each example, {weights.shape}, but has"
+                f" the shape {jnp.shape(values)}; leave the mean over the batch to deepconv"
+            )
+    if len(own) > MOST_METRICS:
+        raise ValueError(f"a task may have {MOST_METRICS} metrics, but has {len(own)}")
+
+    def total(values: jax.Array) -> jax.Array:
+        return jnp.sum(values * weights).astype(jnp.float32)
+
+    mistakes = total(task.mistakes(done.outputs, done.targets))
+    own_sums = {name: total(values) for name, values in own.items()}
+    return (loss * weights.sum()).astype(jnp.float32), mistakes, own_sums
+
+
+def objective(
+    program: Program, state: State, images: jax.Array, targets: jax.Array, weights: jax.Array
+) -> Callable[[Any], tuple[jax.Array, Pass]]:
+    """Augments a batch, and gives its mean loss as a function of the parameters."""
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
     distort_key, net_key = jax.random.split(key)
-    task, params = program.task, state.variables["params"]
-    images, targets = task.augment(
-        distort_key, program.distort, _prepared(program, images), targets
-    )
+    task, images = program.task, _prepared(program, images)
+    images, targets = task.augment(distort_key, program.distort, images, targets)
 
-    def mean_loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, nets.Variables]]:
+    def mean_loss(params: Any) -> tuple[jax.Array, Pass]:
         outputs, changed = task.forward(
             program.net,
             {**state.variables, "params": params},
@@ -144,17 +208,25 @@ def update(
             weights=weights,
             dtype=program.dtype,
         )
-        return jnp.sum(task.loss(outputs, targets) * weights) / weights.sum(), (outputs, changed)
+        loss = jnp.sum(task.loss(outputs, targets) * weights) / weights.sum()
+        return loss, Pass(outputs, targets, changed)
 
-    (loss, (outputs, changed)), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+    return mean_loss
+
+
+def descend(
+    program: Program, state: State, gradients: Any, loss: jax.Array, loss_at: Callable[[Any], Any]
+) -> tuple[Any, Any]:
+    """The optimiser's changes to the parameters, and its next state."""
     # optax's line searches and `reduce_on_plateau` read the loss, under these names.
-    extras = {"value": loss, "grad": gradients, "value_fn": lambda params: mean_loss(params)[0]}
-    transformation = optax.with_extra_args_support(program.transformation(state.last_step))
-    updates, optimizer = transformation.update(gradients, state.optimizer, params, **extras)
-    variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-    state = state._replace(variables=variables, optimizer=optimizer, step=state.step + 1)
-    sums = loss * weights.sum(), jnp.sum(task.mistakes(outputs, targets) * weights)
-    return state, sums[0].astype(jnp.float32), sums[1].astype(jnp.float32)  # as `Totals` are
+    extras = {"value": loss, "grad": gradients, "value_fn": loss_at}
+    transformation = program.transformation(state.last_step)
+    return transformation.update(gradients, state.optimizer, state.variables["params"], **extras)
+
+
+def net_inputs(program: Program, images: jax.Array) -> jax.Array:
+    """What the net sees of `images` without augmentation."""
+    return image.Views(crop=program.distort.crop)(_prepared(program, images))[0]
 
 
 def _prepared(program: Program, images: jax.Array) -> jax.Array:

@@ -260,6 +260,8 @@ def test_a_model_is_downloaded_once_and_then_needs_no_network(hub):
     first = dc.load("hf:timm/tiny")
     with pytest.raises(FileNotFoundError, match=r"no public config\.json for timm/absent"):
         dc.load("hf:timm/absent")
+    with pytest.raises(ValueError, match="has two parts"):
+        dc.load("hf:tiny")
     hub.shutdown()
     hub.socket.shutdown(socket.SHUT_RDWR)  # the port stays ours, and refuses connections
     second = dc.load("hf:timm/tiny")

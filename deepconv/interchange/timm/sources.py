@@ -6,6 +6,7 @@ HUB_PREFIX = "hf:"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
+_EXAMPLE = f"{HUB_PREFIX}timm/resnet18.a1_in1k"
 _PICKLED_WEIGHTS = "pytorch_model.bin"  # never opened, but a sign that the wrong file was brought
 
 
@@ -38,6 +39,8 @@ def _downloaded(repository: str, name: str) -> Path:
     import huggingface_hub as hub  # slow to import
     from huggingface_hub import constants, errors
 
+    if repository.count("/") != 1:
+        raise ValueError(f"a name on the hub has two parts, as in {_EXAMPLE}")
     if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
         return Path(cached)
     url = hub.hf_hub_url(repository, name)
@@ -48,7 +51,7 @@ def _downloaded(repository: str, name: str) -> Path:
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError):
         raise FileNotFoundError(
             f"the Hugging Face hub has no public {name} for {repository}. Check the name, which"
-            f" looks like {HUB_PREFIX}timm/resnet18.a1_in1k"
+            f" looks like {_EXAMPLE}"
         ) from None
     except Exception as error:  # each version of the hub's client has another HTTP library
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

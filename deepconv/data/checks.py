@@ -1,5 +1,6 @@
 """Checks the arrays that a `Dataset` is given, and says how to mend them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import limits
+from deepconv.data import lazy, limits
 from deepconv.data.lazy import LazyImages
 
 _MOST_CHANNELS_OF_A_PHOTO = 4
@@ -15,8 +16,8 @@ _MOST_CHANNELS_OF_A_PHOTO = 4
 
 def checked_images(images: Any) -> np.ndarray | LazyImages:
     """Returns raw images, (count, height, width, channels); `LazyImages` are not read."""
-    if hasattr(images, "__array__") or not isinstance(images, LazyImages):
-        images = np.asanyarray(images)
+    if not isinstance(images, lazy.OnDemand):
+        images = lazy.External(images) if _is_read_on_demand(images) else np.asanyarray(images)
     if images.dtype not in (np.uint8, np.uint16):
         raise TypeError(
             f"images must be uint8 or uint16, not {images.dtype}. For values from 0 to 1, use "
@@ -92,3 +93,13 @@ def checked_instances(given: ArrayLike | None, labels: np.ndarray) -> np.ndarray
             "are. For one class, use labels=instances > 0."
         )
     return instances.astype(np.int32, copy=False)
+
+
+def _is_read_on_demand(images: Any) -> bool:
+    """Whatever converts to an array, as an HDF5 data set does, is read whole if it is small."""
+    if isinstance(images, np.ndarray) or not isinstance(images, LazyImages):
+        return False
+    if not hasattr(images, "__array__"):
+        return True
+    is_numpy = isinstance(images.dtype, np.dtype)
+    return is_numpy and math.prod(images.shape) * images.dtype.itemsize > limits.MEMORY_BUDGET

@@ -14,8 +14,9 @@ _CHUNK_BYTES = 1 << 24
 class LazyImages(Protocol):
     """What a `Dataset` needs of images that are not one array.
 
-    An optional `fingerprint` string saves reading them all in order to identify them, and optional
-    `spectra` in order to find copies.
+    Indexing by a slice, or by an array of increasing indices, must give those images as an array.
+    An HDF5 data set does. An optional `fingerprint` string saves reading all the images in order
+    to identify them; it must change whenever they do.
     """
 
     @property
@@ -47,6 +48,32 @@ class OnDemand(abc.ABC):
     @abc.abstractmethod
     def gather(self, rows: np.ndarray) -> np.ndarray:
         """Reads the images with these indices."""
+
+
+class External(OnDemand):
+    """A user's own `LazyImages`. Like HDF5, they are asked only for increasing indices."""
+
+    def __init__(self, images: LazyImages) -> None:
+        super().__init__(len(images), images.shape[1:], np.dtype(images.dtype))
+        self._images = images
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        wanted, places = np.unique(rows, return_inverse=True)
+        if not len(wanted):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        first, last = wanted[[0, -1]].tolist()
+        is_run = last - first < len(wanted)
+        images = np.asarray(self._images[slice(first, last + 1) if is_run else wanted])
+        if (images.shape, images.dtype) != (shape := (len(wanted), *self.shape[1:]), self.dtype):
+            raise ValueError(
+                f"{type(self._images).__name__} gave {images.dtype} {images.shape} for"
+                f" {len(wanted)} images; its shape and dtype promise {self.dtype} {shape}."
+            )
+        return images[places]
+
+    @property
+    def fingerprint(self) -> str | None:
+        return getattr(self._images, "fingerprint", None)
 
 
 class Selection(OnDemand):

@@ -67,7 +67,8 @@ def class_name(text: str) -> str:
 def loose_name(name: str) -> str:
     """What is left of a name without its case, spacing, final stop or a number's padding."""
     plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".\0")
-    return re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", plain)
+    plain = re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", plain)
+    return re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", plain)
 
 
 def check_spellings(source: object, places: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepconv.data.names import listed
-from deepconv.data.sources import tables
+from deepconv.data.sources import tables, text
 
 BACKGROUND = "background"
 OBJECT = "object"
@@ -17,16 +17,16 @@ UNITS = {"pixels": None, "percent": 100, "fraction": 1}
 """The value of x and y at an image's far edge."""
 _HEADINGS = {
     **{name: tables.HEADINGS[name] for name in ("path", "label", "split", "group")},
-    "x": ("x", "column", "col"),
-    "y": ("y", "row"),
-    "middle_x": ("centerx", "centrex", "xcenter", "xcentre", "cx"),
-    "middle_y": ("centery", "centrey", "ycenter", "ycentre", "cy"),
+    "x": ("x", "column", "col", "posx", "xpos", "positionx", "xcoordinate", "xcoord"),
+    "y": ("y", "row", "posy", "ypos", "positiony", "ycoordinate", "ycoord"),
+    "middle_x": ("centerx", "centrex", "xcenter", "xcentre", "cx", "centroidx"),
+    "middle_y": ("centery", "centrey", "ycenter", "ycentre", "cy", "centroidy"),
     "left": ("xmin", "x1", "left", "bboxx", "bx"),
     "top": ("ymin", "y1", "top", "bboxy", "by"),
     "right": ("xmax", "x2", "right"),
     "bottom": ("ymax", "y2", "bottom"),
-    "width": ("width", "w", "bboxwidth"),
-    "height": ("height", "h", "bboxheight"),
+    "width": ("width", "w", "bboxwidth", "bboxw", "boxwidth", "boxw"),
+    "height": ("height", "h", "bboxheight", "bboxh", "boxheight", "boxh"),
 }
 # The columns that can say where an object is, in order of preference. Beside a box's corner, as in
 # ImageJ's results, x and y are its middle.
@@ -35,11 +35,13 @@ _PLACES = (
     ("y", "x", "top", "left"),
     ("top", "left", "bottom", "right"),
     ("top", "left", "height", "width"),
+    ("y", "x", "bottom", "right"),
     ("y", "x", "height", "width"),
     ("y", "x"),
 )
 # Points keep away from the edges, so only images well over 100 pixels are evidence of percentages.
 _LARGEST_FILLED_BY_100 = 125
+_MISSING = {"", "NA"}  # as R writes it
 _CHANCE_OF_PIXELS = 0.01
 
 
@@ -63,10 +65,11 @@ def read_points(table: Path) -> tuple[list[tables.Row], dict[int, Point]]:
         )
     place = next(names for names in _PLACES if layout.columns.keys() >= set(names))
     rows = layout.rows(table)
-    marked = [row for row in rows if not row.path or any(row.cells[name] for name in place[:2])]
+    marked = [r for r in rows if not (r.path and {r.cells[name] for name in place[:2]} <= _MISSING)]
     if any(row.label.casefold() == BACKGROUND for row in marked):
         raise ValueError(f"{table} has the label {BACKGROUND!r}, which is wherever no point is.")
-    return rows, {row.line: _point(table, row, place) for row in marked}
+    thousands = text.thousands_mark([row.cells[name] for row in marked for name in place])
+    return rows, {row.line: _point(table, row, place, thousands) for row in marked}
 
 
 def in_pixels(
@@ -129,11 +132,8 @@ def _layout(table: Path) -> tables.Layout | None:
     return tables.with_headings(tables.read_lines(table), _HEADINGS, required)
 
 
-def _point(table: Path, row: tables.Row, place: tuple[str, ...]) -> Point:
-    try:
-        at = {name: float(row.cells[name].replace(",", ".")) for name in place}
-    except ValueError:
-        at = dict.fromkeys(place, math.nan)
+def _point(table: Path, row: tables.Row, place: tuple[str, ...], thousands: str) -> Point:
+    at = {name: text.number(row.cells[name], thousands) for name in place}
     label = row.label if "label" in row.cells else OBJECT
     if not (row.path and label and math.isfinite(sum(at.values()))):
         raise ValueError(

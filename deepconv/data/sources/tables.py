@@ -4,11 +4,10 @@ import contextlib
 import csv
 import functools
 import io
-import itertools
-import json
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from deepconv.data.names import (
     loose_name,
     split_named,
 )
+from deepconv.data.sources import text
 from deepconv.data.sources.listing import Listing
 
 _SEPARATORS = ",;\t|"
@@ -33,7 +33,10 @@ HEADINGS = {
     ),
     "label": ("label", "class", "classname", "labelname", "category", "target", "classid"),
     "split": ("split", "set", "subset", "partition"),
-    "group": ("group", "groupid", "patientid", "patient", "subjectid"),
+    "group": (
+        *("group", "groupid", "patientid", "patient", "subjectid"),
+        *("patientno", "patientnumber", "patientname", "participantid"),
+    ),
 }
 _END = "\0end"
 _Lines = list[tuple[int, list[str]]]
@@ -71,12 +74,15 @@ class Layout(NamedTuple):
         A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
         """
         rows, groups = [], dict[str, str]()
+        # Under an empty heading, a number after x and y may be what followed a decimal comma.
+        headed = max((at + 1 for at, name in enumerate(self.header) if name), default=0)
         for line, cells in self.lines:
             cell = self.named(cells)
             split, group = split_named(cell.get("split", "")) or "", cell.get("group", "")
-            if any("\n" in text for text in cell.values()) or any(map(_swallows_lines, cells)):
+            has_stray_number = "x" in cell and "".join(cells[headed:]).isdigit()
+            if any("\n" in value for value in cell.values()) or any(map(_swallows_lines, cells)):
                 problem = "a cell that starts here spans several lines. Close the quote before it"
-            elif any(cells[len(self.header) :]):
+            elif any(cells[len(self.header) :]) or has_stray_number:
                 problem = "there are more cells than headings. Put quotes round any with a comma"
             elif "split" in cell and not split:
                 problem = f"{cell['split']!r} is no split. Write train, validation or test"
@@ -164,25 +170,22 @@ def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | 
 
 def read_lines(table: Path) -> list[_Lines]:
     """Returns the lines that are not empty, as each separator would split them."""
-    content = table.read_bytes()
+    content = text.read(table)
     try:
-        text = content.decode(json.detect_encoding(content))  # UTF-8, or what a leading mark says
-        return [_split_lines(text, separator) for separator in _SEPARATORS]
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{table}, line {line}: the text is not Unicode, and an older code page could mean "
-            "several alphabets. Save it as CSV UTF-8."
-        ) from None
+        readings = [_split_lines(content, separator) for separator in _SEPARATORS]
+        # Names have spaces too, so those separate only where nothing else does.
+        if any(2 * sum(len(cells) > 1 for _, cells in lines) >= len(lines) for lines in readings):
+            return readings
+        return [*readings, _split_lines(content, " ")]
     except csv.Error as error:
         raise ValueError(
             f"{table} cannot be read ({error}). Close any open quote, and save it as CSV UTF-8."
         ) from None
 
 
-def _split_lines(text: str, separator: str) -> _Lines:
+def _split_lines(content: str, separator: str) -> _Lines:
     """The number of each line and its cells. A quote that is never closed takes in `_END`."""
-    source = io.StringIO(f"{text}\n{_END}", newline=None)
+    source = io.StringIO(f"{content}\n{_END}", newline=None)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
     lines, start = [], 1
     for cells in reader:
@@ -206,7 +209,7 @@ def with_headings(
     """Finds the line that heads one of the `required` sets of columns, under any title."""
     for lines in readings:
         for index, (_, header) in enumerate(lines[:50]):
-            plain = [re.sub(r"[\W_]|(?<!s)s$", "", cell.lower()) for cell in header]
+            plain = _plain(header)
             columns = {
                 column: plain.index(known[0])
                 for column, headings in spellings.items()
@@ -214,28 +217,40 @@ def with_headings(
             }
             if any(columns.keys() >= names for names in required):
                 # Tables that were pasted together repeat their headings.
-                below = [one for one in lines[index:] if one[1] != header]
+                below = [one for one in lines[index:] if not _repeats(one[1], header)]
                 return Layout(columns, header, below)
     return None
 
 
+def _plain(header: list[str]) -> list[str]:
+    """Headings without case, punctuation, a plural or a unit of pixels: "X (px)" is "x"."""
+    return [re.sub(r"[\W_]+(px|pixels?)\W*$|[\W_]|(?<!s)s$", "", cell.lower()) for cell in header]
+
+
+def _repeats(cells: list[str], header: list[str]) -> bool:
+    return "".join(cells).lower() == "".join(header).lower()
+
+
 def _without_headings(table: Path, readings: list[_Lines]) -> Layout:
     """Reads two columns, one of image files, with headings of their own or none."""
-    for lines in readings:
+    # A name may hold a comma, but hardly another separator.
+    for lines in [*readings[1:], readings[0]]:
         named = (cells for _, cells in lines if any(map(files.has_image_suffix, cells)))
         pair = {at: cell for at, cell in enumerate(next(named, [])) if cell}
         if sorted(map(files.has_image_suffix, pair.values())) != [False, True]:
             continue
         label, path = sorted(pair, key=lambda at: files.has_image_suffix(pair[at]))
         width = max(pair) + 1
-        lines = list(itertools.dropwhile(lambda line: sum(map(bool, line[1])) < 2, lines))
-        first = lines[0][1] + [""] * width
-        is_example = (
-            files.has_image_suffix(first[path])
-            or os.path.isfile(table.parent / first[path])  # noqa: PTH113
-            or any(first[label] in cells for _, cells in lines[1:])
+        padded = [[*cells, *[""] * width] for _, cells in lines]
+        counts = Counter(cells[label] for cells in padded if cells[label])
+        start = next(  # under any title and headings
+            index
+            for index, cells in enumerate(padded)
+            if files.has_image_suffix(cells[path])
+            or os.path.isfile(table.parent / cells[path])  # noqa: PTH113
+            or (cells[path] and counts[cells[label]] > 1)
         )
-        return Layout({"path": path, "label": label}, [""] * width, lines[not is_example :])
+        return Layout({"path": path, "label": label}, [""] * width, lines[start:])
     raise ValueError(
         f"{table} does not say which columns hold the files and their classes. Head them "
         "'path' and 'label', and save it as CSV UTF-8."

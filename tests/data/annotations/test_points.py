@@ -44,6 +44,7 @@ def test_points_from_a_spreadsheet(tmp_path):
         ("path,x,y\n1.png,5,nan", "line 2"),
         ("path,x,y\n2.png,5,5", "2.png .*not found"),
         ("path,x,y,label\n1.png,5,5,Cell\n1.png,9,9,cell", "one way"),
+        ("path,x,y,\n1.png,5,2,10", "more cells"),
         ("1.png,5,5", "Head them"),
         ("path,x,y,split\n1.png,5,5,later", "'later' is no split"),
         ("path,x,y,split\n1.png,5,5,train\n1.png,9,9,test", "lines 2 and 3.*two splits"),
@@ -75,6 +76,8 @@ def middles(source, **how):
         "path,x,y,width,height\n1.png,14,7,30,20",
         "path,center_x,center_y,w,h\n1.png,14,7,8,6",
         "filename,width,height,xmin,ymin,xmax,ymax\n1.png,30,20,10,4,18,10",
+        "path,x,y,x2,y2\n1.png,10,4,18,10\n1.png,NA,NA,NA,NA",
+        "path,x,y,box_width,box_height\r\n1.png,10,4,8,6\r\n\x1a",
         "image;left;top;width;height\n1.png;10;4;8;6",
         "Image,X,Y,BX,BY,Width,Height\n1.png,14,7,10,4,8,6",
     ],
@@ -107,3 +110,21 @@ def test_a_group_in_two_splits_is_refused(tmp_path):
     (tmp_path / "points.csv").write_text("path,x,y,split,group\n1,5,5,train,a\n2,5,5,val,A")
     with pytest.raises(ValueError, match="groups 'a' among both"):
         data.load_objects(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Zählung, März\n;;\nFILE;X (px);Y [px]\né.png;1204,4;5,8\n;;\né.png;300;7\né.png;400;7",
+        'path,x,y\né.png,"1204,4","5,8"\né.png,300,7\né.png,400,7',
+        'path,x,y\né.png,"1,204",6\né.png,300,7\né.png,400,7',
+        "path;x;y\né.png;1.204,4;5,8\né.png;300;7\né.png;400;7",
+        "path\tx\ty\né.png\t1\u00a0204\t5,750\né.png\t300,000\t7\né.png\t400\t7",
+        "path x y\né.png 1204.125 5.750\né.png 300 7\né.png 400 7",
+    ],
+)
+def test_numbers_as_different_countries_write_them(tmp_path, encoding, text):
+    save(tmp_path / "é.png", np.zeros((12, 1300), np.uint8))
+    (tmp_path / "points.csv").write_text(text, encoding)
+    assert middles(tmp_path) == [[6, 1204], [7, 300], [7, 400]]

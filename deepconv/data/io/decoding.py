@@ -111,6 +111,8 @@ def _decode_with_pillow(content: bytes, min_size: int, mask: bool) -> Raster:
     image = _opened(content, _MASK_FORMATS if mask else FORMATS)
     # Pillow turns a TIFF as it loads it, and then forgets the tag.
     turned = image.getexif().get(_ORIENTATION_TAG, 1) if image.format == "TIFF" else 1
+    if (deep := _deep_colour(image, content)) is not None:
+        return _upright(deep, image.mode.endswith("A"), image.getexif().get(_ORIENTATION_TAG))
     image.draft(None, (min_size, min_size))
     image.load()
     orientation, palette = image.getexif().get(_ORIENTATION_TAG), None
@@ -124,6 +126,37 @@ def _decode_with_pillow(content: bytes, min_size: int, mask: bool) -> Raster:
         image = image if image.mode == mode else image.convert(mode)
     raster = _upright(np.asarray(image), image.mode.endswith("A"), orientation)
     return raster._replace(palette=palette, orientation=max(turned, raster.orientation))
+
+
+def _deep_colour(image: "Image.Image", content: bytes) -> np.ndarray | None:
+    """The values of a file that Pillow would cut to 8 bits, scaled to 16 as it does grey ones."""
+    if image.mode.startswith(("I", "F")):
+        return None
+    if image.format == "PPM" and image.mode == "RGB":
+        *_, offset, settings = image.tile[0]
+        if not isinstance(settings, tuple) or settings[-1] <= 255:
+            return None
+        # The same numbers under a grey header, three times as wide.
+        kind = 5 if content.startswith(b"P6") else 2
+        header = f"P{kind} {3 * image.width} {image.height} {settings[-1]}\n".encode()
+        grey = np.asarray(_opened(header + content[offset:], ("PPM",)), np.uint16)
+        return grey.reshape(image.height, image.width, 3)
+    if image.format == "JPEG2000":
+        bits = (content[content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F) + 1  # Ssiz, in SIZ
+    elif image.format == "AVIF":
+        flags = content[content.index(b"av1C") + 6]  # high_bitdepth and twelve_bit
+        bits = (12 if flags & 0x20 else 10) if flags & 0x40 else 8
+    else:
+        return None
+    if bits <= 8:
+        return None
+    import imagecodecs
+
+    decoder = imagecodecs.avif_decode if image.format == "AVIF" else imagecodecs.jpeg2k_decode
+    values = decoder(content)
+    if values.dtype != np.uint16:
+        return values
+    return values << 16 - bits | values >> 2 * bits - 16  # so that the top value becomes 65535
 
 
 def _decode_tiff(content: bytes, mask: bool) -> Raster | None:

@@ -94,3 +94,32 @@ def test_a_transparent_colour_becomes_white(save, mode):
     image = Image.fromarray(np.array([[0, 100, 200]], np.uint8)).convert(mode)
     path = save("a.png", image, transparency=image.getpixel((1, 0)))
     assert read(path, (1, 3, 1)).ravel().tolist() == [0, 255, 200]
+
+
+def ppm(pixels, kind, top):
+    text = " ".join(map(str, pixels.ravel())).encode()
+    body = pixels.astype(">u2").tobytes() if kind == 6 else text
+    return f"P{kind}\n# a note\n{pixels.shape[1]} {len(pixels)}\n{top}\n".encode() + body
+
+
+@pytest.mark.parametrize(
+    ("bits", "encode"),
+    [
+        (16, lambda pixels: ppm(pixels, 6, 65535)),
+        (16, lambda pixels: ppm(pixels, 3, 65535)),
+        (12, lambda pixels: ppm(pixels, 6, 4095)),
+        (16, lambda pixels: imagecodecs.jpeg2k_encode(pixels, codecformat="jp2")),
+        (12, lambda pixels: imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", bitspersample=12)),
+        (10, lambda pixels: imagecodecs.avif_encode(pixels, bitspersample=10)),
+        (12, lambda pixels: imagecodecs.avif_encode(pixels, bitspersample=12)),
+    ],
+)
+def test_deep_colour_keeps_every_bit(save, tmp_path, bits, encode):
+    pixels = np.random.default_rng(0).integers(0, 1 << bits, (8, 12, 3), np.uint16)
+    save("a/1.jp2", bytes(encode(pixels)))
+    assert_array_equal(data.load(tmp_path)[0].images[0] >> 16 - bits, pixels)
+
+
+def test_jpeg_2000_of_8_bits_stays_so(save, noise, tmp_path):
+    save("a/1.jp2", pixels := noise(8, 8, 3))
+    assert_array_equal(data.load(tmp_path)[0].images[0], pixels, strict=True)

@@ -24,7 +24,7 @@ def of_model(model: "dc.model.Predictor") -> str:
 
 def scale_of(model: "dc.model.Predictor") -> dict[str, Any]:
     """The arguments by which files are read on the scale that `model` was trained on."""
-    return {"peak": model.peak, "value_range": model.reading.get("value_range")}
+    return {"peak": model.peak} | {n: model.reading.get(n) for n in ("value_range", "dimmest")}
 
 
 def of_files(source: str) -> str:

@@ -32,6 +32,7 @@ def load_splits(
     maps: int | None = None,
     peak: int | None = None,
     value_range: Sequence[float] | None = None,
+    dimmest: float | None = None,
 ) -> Splits:
     """Reads the training, validation and test sets of a source.
 
@@ -45,6 +46,7 @@ def load_splits(
         peak: The maximum pixel value; over 255 for 16 bits. By default, from the training set.
         value_range: The values of floating-point files that become 0 and `peak`. By default, from
             the training set; the result has it in `reading`.
+        dimmest: As for `load_test`, to go on training a model.
 
     Raises:
         ValueError: Naming every file that cannot be read, or what else is wrong with the data.
@@ -54,7 +56,7 @@ def load_splits(
         >>> load_splits("mnist_sample").test
         Dataset('MNIST (embedded sample)': 1,000 images of 28x28x1 uint8, 10 classes)
     """
-    wishes = Wishes(_as_size(size), maps, peak, value_range)
+    wishes = Wishes(_as_size(size), maps, peak, value_range, dimmest)
     return for_training(source, _read(source, data_dir, wishes))
 
 
@@ -85,6 +87,7 @@ def load_test(
     *,
     peak: int = 255,
     value_range: Sequence[float] | None = None,
+    dimmest: float | None = None,
     data_dir: PathLike | None = None,
 ) -> Dataset:
     """Reads what to evaluate a model on: the test set, else the validation set, else everything.
@@ -94,10 +97,11 @@ def load_test(
         shape: The model's (height, width, channels).
         peak: The model's `peak`.
         value_range: `model.reading.get("value_range")`, for floating-point files.
+        dimmest: `model.reading.get("dimmest")`, by which 12-bit files are refused for 16 bits.
         data_dir: As for `load_splits`.
     """
     limits.check_input_shape(shape)
-    wishes = Wishes((shape[0], shape[1]), shape[2], peak, value_range)
+    wishes = Wishes((shape[0], shape[1]), shape[2], peak, value_range, dimmest, is_test=True)
     (dataset,) = _read(source, data_dir, wishes, only_last=True).values()
     return dataset
 

@@ -13,7 +13,9 @@ import numpy as np
 
 from deepconv.data.annotations.masks import ignored_name, spelled_out
 from deepconv.data.dataset import Dataset, Legend
+from deepconv.data.io.depth import Depth
 from deepconv.data.names import listed
+from deepconv.data.sources import arrays
 
 
 class Known(Protocol):
@@ -144,6 +146,9 @@ def _check_scale(data: Dataset, known: Known) -> None:
             f"{data.source or 'The data'} is not on the scale of the training images. Load it with"
             f" peak={peak} and value_range={theirs}, or for masks with like=model."
         )
+    # Data with a lower peak was not read like the training images, and so not checked against them.
+    if (dimmest := known.reading.get("dimmest")) and data.peak < peak and not theirs:
+        Depth(1, peak, None, dimmest).check_brightness(arrays.traits_in(data))
 
 
 def _check_ignored(data: Dataset, known: Known) -> None:

@@ -69,7 +69,8 @@ class Reader:
         shape = like.image_shape if isinstance(like, Dataset) else getattr(like, "input_shape", ())
         channels = shape[2] if self.channels is None and shape else self.channels
         peak = getattr(like, "peak", None) if self.peak is None else self.peak
-        return Wishes(None, channels, peak, self.chosen("value_range"))
+        dimmest = like.reading.get("dimmest") if like and peak == getattr(like, "peak", 0) else None
+        return Wishes(None, channels, peak, self.chosen("value_range"), dimmest)
 
     def read(self, path: Path) -> dict[str, Dataset]:
         """Reads the splits in a folder of masks or, for detection, in a table of points."""
@@ -84,9 +85,7 @@ class Reader:
             )
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
-        traits = Counter(traits_of(example.image) for example in training)
-        depth = self.wishes.depth(traits)
-        depth.warn_if_dim(traits)
+        depth = self.wishes.depth(Counter(traits_of(example.image) for example in training))
         parts = {
             split: _stacked(found._replace(examples=own), path.resolve().name, depth)
             for split in Splits._fields
@@ -203,6 +202,8 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     examples = found.examples
     size = np.max([example.labels.shape for example in examples], axis=0).tolist()
     _check_pixels(len(examples) * math.prod(size))
+    if depth.peak > 255:
+        depth.check_brightness([traits_of(example.image) for example in examples])
     images = np.empty((len(examples), *size, depth.channels), depth.dtype)
     labels = np.full(images.shape[:3], -1, np.int32)
     instances = None if examples[0].instances is None else np.zeros_like(labels)

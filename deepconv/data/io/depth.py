@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FLOAT_PEAK = 32767  # Half of uint16's range, so that later images may be brighter.
 _BRIGHTEST_OF_14_BITS = 16383
 _HOT_PIXEL_SHARE = 0.001
-_DIMMEST_SHARE = 1 / 8
 
 
 class Traits(NamedTuple):
@@ -39,11 +38,13 @@ class Depth(NamedTuple):
         channels: How many there are.
         peak: The maximum pixel value. Images are uint16 if it is over 255.
         value_range: The values of floating-point files that become 0 and `peak`.
+        dimmest: The least span of values of a training image with more than 8 bits.
     """
 
     channels: int
     peak: int = 255
     value_range: Sequence[float] | None = None
+    dimmest: float | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -52,7 +53,8 @@ class Depth(NamedTuple):
     @property
     def reading(self) -> dict[str, Any]:
         """What a model must remember of this, beside its channels and peak."""
-        return {"value_range": list(self.value_range)} if self.value_range else {}
+        known = {"value_range": list(self.value_range or ()), "dimmest": self.dimmest}
+        return {name: value for name, value in known.items() if value}
 
     def checked(self, pixels: np.ndarray) -> np.ndarray:
         """A file's values as uint8 or uint16. Refuses those that seem to have another scale."""
@@ -112,20 +114,40 @@ class Depth(NamedTuple):
             }.get(self.channels, "")
         )
 
-    def warn_if_dim(self, traits: Iterable[Traits]) -> None:
-        """Points out files that all use a sliver of the scale, as 12 bits do of 16."""
-        extremes = np.array([one.extremes for one in traits if one.extremes])
+    def spans(self, traits: Iterable[Traits]) -> list[float]:
+        """How much of the scale each image with more than 8 bits uses, unless it is blank."""
+        extremes = (one.extremes for one in traits if one.extremes)
+        return [high - (low if self.value_range else 0) for low, high in extremes if high > low]
+
+    def including(self, spans: Iterable[float | None]) -> "Depth":
+        """This depth, for training on images with these spans as well."""
+        return self._replace(dimmest=min(filter(None, [self.dimmest, *spans]), default=None))
+
+    def is_dim(self, traits: Iterable[Traits]) -> bool:
+        """Whether files all use a sliver of the scale, as 12 or 14 bits do of 16.
+
+        They must also be under half as bright as the dimmest training image, if that is known.
+        """
         low, high = self.value_range or (0, self.peak)
-        if not len(extremes) or self.peak < 1023:  # Training images may use little of a low peak.
+        most = min(self.dimmest / 2, (high - low) / 4) if self.dimmest else (high - low) / 8
+        return self.peak >= 1023 and max(self.spans(traits), default=most) < most
+
+    def check_brightness(self, traits: Collection[Traits]) -> None:
+        """Refuses dim files. Without `dimmest` they may be like the training images: it warns."""
+        if not self.is_dim(traits):
             return
-        used = np.ptp(extremes) if self.value_range else extremes.max()
-        if 0 < used < _DIMMEST_SHARE * (high - low):
-            warnings.warn(
-                f"these images hold values from {extremes.min():g} to {extremes.max():g}, and the"
-                f" training images from {low:g} to {high:g}; unless they are just dark, scale"
-                " them like those",
-                stacklevel=2,
+        low, high = self.value_range or (0, self.peak)
+        extremes = np.array([one.extremes for one in traits if one.extremes])
+        found = (
+            f"these images hold values from {extremes.min():g} to {extremes.max():g}, and the"
+            f" training images from {low:g} to {high:g}"
+        )
+        if self.dimmest:
+            raise ValueError(
+                f"{found}, of which even the dimmest spans {self.dimmest:g}. They seem to have"
+                " fewer bits or other units; scale them like those, or train on images as dim"
             )
+        warnings.warn(f"{found}; unless they are just dark, scale them like those", stacklevel=2)
 
 
 class Wishes(NamedTuple):
@@ -135,6 +157,8 @@ class Wishes(NamedTuple):
     channels: int | None = None
     peak: int | None = None
     value_range: Sequence[float] | None = None
+    dimmest: float | None = None
+    is_test: bool = False  # Test images say nothing of how dim the training images were.
 
     def depth(self, traits: Counter[Traits]) -> Depth:
         """The depth that loses nothing of images with these traits, where none was wished for."""
@@ -149,7 +173,10 @@ class Wishes(NamedTuple):
             low = 0.0 if 0 <= low <= high / 2 else low
             value_range = [low, high if high > low else low + 1]
         peak = _FLOAT_PEAK if value_range else peak_for(extremes.max()) if len(extremes) else 255
-        return self.over(Depth(channels, peak, value_range))
+        depth = self.over(Depth(channels, peak, value_range))
+        if self.is_test or depth.peak <= 255 or (self.dimmest and depth.is_dim(traits)):
+            return depth
+        return depth.including(depth.spans(traits))
 
     def over(self, depth: Depth) -> Depth:
         """`depth`, with whatever was asked for in its place."""

@@ -24,6 +24,7 @@ def read_images(
     *,
     peak: int = 255,
     value_range: Sequence[float] | None = None,
+    dimmest: float | None = None,
 ) -> np.ndarray:
     """Reads image files into the very array that training on them would get.
 
@@ -35,6 +36,7 @@ def read_images(
         shape: The model's (height, width, channels).
         peak: The model's `peak`.
         value_range: `model.reading.get("value_range")`, for floating-point files.
+        dimmest: `model.reading.get("dimmest")`, by which 12-bit files are refused for 16 bits.
 
     Returns:
         (count, height, width, channels): uint8, or uint16 if `peak` is over 255.
@@ -42,8 +44,11 @@ def read_images(
     Raises:
         ValueError: Naming every file that cannot be read.
     """
-    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range))
-    return ImageFiles(on_disk(as_list(paths)), form)[:]
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest))
+    files, traits = ImageFiles(on_disk(as_list(paths)), form), Counter[Traits]()
+    _, images = files.read(range(len(files)), traits)
+    form.depth.check_brightness(traits)
+    return images
 
 
 def read_in_parts(
@@ -52,19 +57,23 @@ def read_in_parts(
     *,
     peak: int = 255,
     value_range: Sequence[float] | None = None,
+    dimmest: float | None = None,
 ) -> Iterator[tuple[Sequence[PathLike], np.ndarray]]:
     """Like `read_images`, in bounded memory: yields some of the paths with their images.
 
     Raises:
         ValueError: After all that can be read has been yielded, naming every other file.
     """
-    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range))
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest))
     files = ImageFiles(on_disk(paths), form)
     traits: Counter[Traits] = Counter()
     problems: list[str] = []
-    for rows, images in files.parts(traits, problems):
+    for number, (rows, images) in enumerate(files.parts(traits, problems)):
+        # Nothing is yielded until some file shows that the dim ones are only dark.
+        is_dim = not number and form.depth.is_dim(traits)
+        if is_dim and all(form.depth.is_dim(traits) for _ in files.parts(traits, [])):
+            form.depth.check_brightness(traits)
         yield [paths[row] for row in rows], images
-    form.depth.warn_if_dim(traits)
     refuse_unreadable(problems)
 
 
@@ -74,6 +83,7 @@ def read_picture(
     maps: int | None = None,
     peak: int = 255,
     value_range: Sequence[float] | None = None,
+    dimmest: float | None = None,
 ) -> np.ndarray:
     """Reads one image file at its own size, upright, for `Model.scan`.
 
@@ -82,12 +92,15 @@ def read_picture(
         maps: The model's number of channels; by default, the file's.
         peak: As for `read_images`.
         value_range: Likewise.
+        dimmest: Likewise.
     """
 
     def convert(_: int, content: bytes) -> np.ndarray:
         pixels = decode(content).as_image()
-        channels = maps or (3 if traits_of(pixels).is_opaque else pixels.shape[2])
-        depth = Depth(channels, peak, value_range)
+        traits = traits_of(pixels)
+        channels = maps or (3 if traits.is_opaque else pixels.shape[2])
+        depth = Depth(channels, peak, value_range, dimmest)
+        depth.check_brightness([traits])
         return depth.convert(depth.checked(pixels))
 
     (image,) = on_disk([path]).each([0], convert)

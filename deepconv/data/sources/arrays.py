@@ -4,6 +4,7 @@ import dataclasses
 import warnings
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from deepconv.data import lazy, limits
 from deepconv.data.dataset import Dataset
 from deepconv.data.io import archives
-from deepconv.data.io.depth import Depth, Wishes
+from deepconv.data.io.depth import Depth, Traits, Wishes, traits_of
 from deepconv.data.io.resize import Form
 from deepconv.data.names import check_spellings, class_name, in_natural_order, listed
 
@@ -41,8 +42,12 @@ def read_npz(path: Path) -> dict[str, Dataset]:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{path}: {error}") from None
             if first := next(iter(splits.values()), None):
-                form = Wishes(first.image_shape[:2], first.image_shape[2], first.peak)
+                height, width, channels = first.image_shape
+                form = Wishes((height, width), channels, first.peak, **first.reading)
                 part = refitted(part.with_classes(first.classes), form)
+            elif part.peak > 255:
+                depth = Wishes(peak=part.peak).depth(Counter(traits_in(part)))
+                part = dataclasses.replace(part, reading=depth.reading)
             splits[split] = part
     if not splits:
         raise ValueError(
@@ -60,6 +65,9 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
         return dataset
     depth = wishes.over(Depth(dataset.image_shape[2], dataset.peak))
     form = Form(wishes.size or dataset.image_shape[:2], depth)
+    if depth.dimmest:
+        depth.check_brightness(traits_in(dataset))
+    depth = depth.including([dataset.reading.get("dimmest")] if depth.peak > 255 else [])
     is_same_form = (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype)
     is_rescaled = depth.dtype != np.uint8 and (dataset.peak > depth.peak or depth.value_range)
     if is_same_form and not is_rescaled:
@@ -78,6 +86,12 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
     return dataclasses.replace(
         dataset.named(source), images=images, peak=depth.peak, reading=depth.reading
     )
+
+
+def traits_in(dataset: Dataset) -> list[Traits]:
+    """Those of each image; none for 8 bits, whose scale is not in doubt."""
+    chunks = lazy.chunks(dataset.images) if dataset.images.dtype != np.uint8 else ()
+    return [traits_of(image) for chunk in chunks for image in chunk]
 
 
 class _Refitted(lazy.OnDemand):

@@ -68,14 +68,15 @@ def read_listings(
 
     images: dict[str, np.ndarray | ImageFiles] = {}
     images[first], traits, problems = _read(listings[first].encoded, form)
-    if (wider := Form(size, wishes.depth(traits))) != form:
+    surveyed, form = form, Form(size, wishes.depth(traits))
+    if form.depth._replace(dimmest=None) != surveyed.depth._replace(dimmest=None):
         # The sample missed the few files that are in colour or brighter.
-        form = wider
         del images[first]
         images[first], _, problems = _read(listings[first].encoded, form)
-    form.depth.warn_if_dim(traits)
+    form.depth.check_brightness(traits)
     for split in list(listings)[1:]:
-        images[split], _, more = _read(listings[split].encoded, form)
+        images[split], traits, more = _read(listings[split].encoded, form)
+        form.depth.check_brightness(traits)
         problems += more
     refuse_unreadable(problems)
     return {

@@ -65,7 +65,10 @@ def test_measurements_are_read_on_the_scale_of_the_training_set(tmp_path, values
     tiff(tmp_path / "train/a/1.tif", np.array([values], dtype))
     path = tiff(tmp_path / "test/a/1.tif", np.full((1, 3), values[1], dtype))
     train, test = data.load(tmp_path)
-    assert train.reading == {"value_range": [values[0], values[2]]}
+    assert train.reading == {
+        "value_range": [values[0], values[2]],
+        "dimmest": values[2] - values[0],
+    }
     np.testing.assert_allclose(train.images.ravel() / train.peak, [0, 0.25, 1], atol=1e-4)
     assert (test.images == train.images[0, 0, 1]).all()
     assert_array_equal(read(path, (1, 3, 1), peak=train.peak, **train.reading), test.images[0])
@@ -132,3 +135,45 @@ def test_data_that_was_loaded_on_its_own_scale_is_not_scored(tmp_path, dtype):
     assert palettes.matched(train, train) is train
     with pytest.raises(ValueError, match=f"not on the scale.*peak={train.peak}"):
         palettes.matched(other, train)
+
+
+@pytest.mark.parametrize("bits", [8, 12, 14])
+def test_files_of_fewer_bits_are_refused_by_every_reader_for_16(save, noise, tmp_path, bits):
+    pixels = noise(8, 8).astype(np.uint16)
+    bright = save("train/a/1.png", pixels << 8)
+    train = data.load(tmp_path / "train")[0]
+    path = save("test/a/1.png", pixels << bits - 8)
+    save("test/pairs/1_mask.png", np.eye(8, dtype=bool)).with_name("1.png").symlink_to(path)
+    pairs = (tmp_path / "test/pairs").rename(tmp_path / ".pairs")
+    np.savez(arrays := tmp_path / ".a.npz", images=[pixels << bits - 8], labels=["a"])
+    scale = {"peak": train.peak, **train.reading}
+    for reader in (
+        lambda: read(path, (4, 4, 1), **scale),
+        lambda: next(data.read_in_parts([path], (8, 8, 1), **scale)),
+        lambda: data.read_picture(path, **scale),
+        lambda: data.load_test(path.parents[1], (8, 8, 1), **scale),
+        lambda: data.load_splits(path.parents[1], **scale),
+        lambda: data.load_test(arrays, (8, 8, 1), **scale),
+        lambda: data.load_masks(pairs, like=train),
+        lambda: data.load(tmp_path),
+        lambda: palettes.matched(data.load(path.parents[1])[0], train),
+    ):
+        with pytest.raises(ValueError, match="fewer bits"):
+            reader()
+    assert data.read_images([path, bright], (8, 8, 1), **scale)[0].max() < 1 << bits
+
+
+@pytest.mark.filterwarnings("error")
+def test_images_as_dim_as_a_training_image_are_read(save, tmp_path):
+    path = save("a/1.png", DEEP)
+    train = data.load(tmp_path, peak=65535)[0]
+    assert_array_equal(read(path, (2, 2, 1), peak=65535, **train.reading), train.images[0])
+
+
+def test_going_on_with_dimmer_images_lowers_the_limit(save, tmp_path):
+    save("a/1.png", DEEP)
+    save("a/2.png", 16 * DEEP)
+    np.savez(tmp_path / ".a.npz", images=[DEEP, 16 * DEEP], labels=[0, 1])
+    for source in tmp_path, tmp_path / ".a.npz":
+        train = data.load_splits(source, size=4, peak=65535, dimmest=60000).train
+        assert train.reading == {"dimmest": 4000}

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import deepconv as dc
 from deepconv import data
@@ -389,3 +389,29 @@ def test_images_get_the_channels_and_peak_of_the_model(tmp_path, load):
         assert load(tmp_path, like=like).train.fingerprint == train.fingerprint
         own = load(tmp_path, like=like, maps=1, peak=255).train
         assert (own.image_shape[2], own.peak) == (1, 255)
+
+
+def test_random_clean_masks_are_left_as_they_are():
+    rng = np.random.default_rng(0)
+    for size in rng.choice([16, 32, 64], 200).tolist():
+        brush = ImageDraw.Draw(image := Image.new("L", (size, size)))
+        for value in rng.choice(256, rng.integers(4, 20), replace=False).tolist() * 2:
+            box = np.sort(rng.uniform(0, size, (2, 2)), axis=0).ravel().tolist()
+            rng.choice([brush.line, brush.line, brush.ellipse, brush.rectangle])(box, value)
+        drawn = [masks.Mask(np.asarray(image, np.int32))]
+        assert masks.without_blends(drawn) is drawn
+
+
+def test_nested_rings_of_rising_values_are_classes(tmp_path):
+    rings = sum(60 * (discs((40, 40), np.array([[20, 20]]), r) > 0) for r in (14, 13, 12, 11))
+    assert len(data.load_masks(folder_with(tmp_path, np.uint8(rings))).train.classes) == 5
+
+
+@pytest.mark.parametrize("how", ["BILINEAR", "BICUBIC", "LANCZOS"])
+@pytest.mark.parametrize("size", [(16, 12), (12, 9), (20, 15)])
+def test_a_tiny_third_class_that_was_shrunk_is_refused(tmp_path, how, size):
+    three = Image.fromarray(np.where(np.arange(64) < 30, BLOBS // 2, BLOBS))
+    with pytest.raises(ValueError, match="nearest neighbour"):
+        data.load_masks(
+            folder_with(tmp_path, np.asarray(three.resize(size, Image.Resampling[how])))
+        )

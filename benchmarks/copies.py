@@ -33,7 +33,7 @@ def changed(pixels: np.ndarray, how: int | float) -> np.ndarray:
     return np.asarray(image).reshape(pixels.shape)
 
 
-def accuracy(train: data.Dataset) -> str:
+def accuracy(train: data.Dataset, test: data.Dataset) -> str:
     """How many images are taken for copies, and what share of made copies is found."""
     firsts = data.Dataset(train.images, train.labels).units
     merged = firsts != np.arange(len(train))
@@ -45,8 +45,13 @@ def accuracy(train: data.Dataset) -> str:
     for name, how in CHANGES.items():
         images = np.stack([changed(image, how) for image in part.images[:]])
         share = seen.covers(data.Dataset(images, part.labels, part.classes)).mean()
-        found.append(f"{name}: {share:.0%}")
-    return f"{merged.sum()} of {len(train):,} merged{apart}; found {', '.join(found)}"
+        both = np.concatenate([train.images[:], images]), np.append(train.labels, part.labels)
+        joined = (data.Dataset(*both).units[len(train) :] < len(train)).mean()
+        found.append(f"{name}: {joined:.0%} in a set and {share:.0%} by its record")
+    return (
+        f"{merged.sum()} of {len(train):,} merged{apart}; found {', '.join(found)}; "
+        f"{(seen.twins(test) >= 0).sum()} of {len(test):,} test images recognised"
+    )
 
 
 def cpu_seconds(job: Callable[[], object]) -> float:
@@ -78,7 +83,7 @@ def main() -> None:
     data_dir = parser.parse_args().data_dir
     for name in "mnist", "gtsrb", "cifar10":
         splits = data.load_splits(name, data_dir=data_dir)
-        print(f"{splits.train.source}: {accuracy(splits.train)}", flush=True)
+        print(f"{splits.train.source}: {accuracy(*filter(None, splits))}", flush=True)
     parts = [part for part in splits if part]
     images = np.concatenate([part.images[:] for part in parts])
     print(f"{len(images):,} files:", speed(images, np.concatenate([p.labels for p in parts])))

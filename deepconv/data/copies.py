@@ -16,7 +16,7 @@ from deepconv.data import lazy
 from deepconv.data.io.depth import LUMA
 
 _FREQUENCIES = 8
-_SQUARED = np.add.outer(*[np.arange(_FREQUENCIES, dtype=np.float32) ** 2] * 2).reshape(1, -1)
+SQUARED_FREQUENCIES = (np.indices((8, 8), np.float32) ** 2).sum(axis=0).reshape(1, -1)
 _VALUES_AT_ONCE = 1 << 17  # As floats, these stay in a processor's cache.
 _PAIRS_AT_ONCE = 2048
 # How far two spectra may differ, as a root mean square on a scale of 255: what JPEG adds down to a
@@ -27,7 +27,7 @@ _TEXTURE_DETAIL, _TEXTURE_UNEVENNESS = 0.48, 0.26
 _BRIGHTNESS_TOLERANCE = 4
 _STRONGEST_BLUR = 0.006
 _OUTLINE_TOLERANCE = 0.2
-_ROUNDING = 0.01
+ROUNDING = 0.01
 _MOST_DIFFERING_BITS = 8
 _MOST_VERSIONS, _MOST_VERSIONS_WITH_TWO_LABELS = 12, 4
 
@@ -86,21 +86,20 @@ def hashes(images: lazy.LazyImages) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def find(signatures: Signatures, images: lazy.LazyImages | None = None) -> np.ndarray:
+def find(signatures: Signatures, images: lazy.LazyImages) -> np.ndarray:
     """For each example, the first one of which it is a copy; itself, if there is none.
 
     Images that are only nearly equal are copies if they have the same label. Equal ones are,
-    whatever their labels, where `images` is given to compare them. Blank ones never are.
+    whatever their labels. Blank ones never are.
     """
     count = len(signatures.labels)
-    alike = connected(count, _alike_pairs(signatures))
+    alike, is_frame = alike_groups(signatures)
     rows = np.flatnonzero(np.bincount(alike, minlength=count)[alike] > 1)
-    near = rows[~_are_frames(signatures, rows, alike[rows])]
+    near = rows[~is_frame[rows]]
     pairs = [links(near, alike[near].astype(np.int64) << 32 | signatures.labels[near])]
-    if images is not None:
-        if signatures.outlines.size:  # Equal images with other masks were not found alike.
-            rows = np.flatnonzero(_norms(signatures.spectra[:, 1:]) > _ROUNDING)
-        pairs.append(links(rows, hashes(lazy.Selection(images, rows))))
+    if signatures.outlines.size:  # Equal images with other masks were not found alike.
+        rows = np.flatnonzero(contrast_of(signatures.spectra) > ROUNDING)
+    pairs.append(links(rows, hashes(lazy.Selection(images, rows))))
     return connected(count, np.hstack(pairs))
 
 
@@ -120,17 +119,46 @@ def connected(count: int, pairs: np.ndarray) -> np.ndarray:
     return lowest
 
 
-def _are_frames(signatures: Signatures, rows: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-    """Whether each row is one of many near duplicates of its `firsts`, more than copying makes.
+def alike_groups(signatures: Signatures) -> tuple[np.ndarray, np.ndarray]:
+    """For each example, the first one that it is nearly equal to, and whether it is a frame.
 
-    Those are frames of one scene, in which the small differences are what matters.
+    Frames of one scene are nearly equal too, but their small differences are what matters. They
+    are many versions of an image that have several labels, or that make up most of their class.
     """
-    versions = np.ascontiguousarray(signatures.spectra[rows, 9:37:9], np.float16).view(np.uint64)
-    distinct = np.unique(versions.ravel(), return_index=True)[1]
-    count = len(signatures.labels)
-    is_mixed = np.bincount(firsts, signatures.labels[rows] != signatures.labels[firsts], count) > 0
-    most = np.where(is_mixed, _MOST_VERSIONS_WITH_TWO_LABELS, _MOST_VERSIONS)
-    return (np.bincount(firsts[distinct], minlength=count) > most)[firsts]
+    labels, count = signatures.labels, len(signatures.labels)
+    firsts = connected(count, _alike_pairs(signatures))
+    sizes = np.bincount(firsts, minlength=count)
+    rows = np.flatnonzero(sizes[firsts] > _MOST_VERSIONS_WITH_TWO_LABELS)
+    keys = np.ascontiguousarray(signatures.spectra[rows, 9:37:9], np.float16).view(np.uint64)
+    versions = np.bincount(firsts[rows[np.unique(keys, return_index=True)[1]]], minlength=count)
+    is_mixed = np.bincount(firsts, labels != labels[firsts], count) > 0
+    _, classes, class_sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    fills_class = (versions > _MOST_VERSIONS) & (2 * sizes > class_sizes[classes])
+    return firsts, (fills_class | (is_mixed & (versions > _MOST_VERSIONS_WITH_TWO_LABELS)))[firsts]
+
+
+def contrast_of(spectra: np.ndarray) -> np.ndarray:
+    """The root mean square of each spectrum, without its brightness."""
+    return _norms(spectra[:, 1:])
+
+
+def tolerance(spectra: np.ndarray) -> np.ndarray:
+    """How far from each spectrum that of a copy may lie, unless it is a texture."""
+    detail = _norms(spectra * (SQUARED_FREQUENCIES >= 16))
+    allowed = np.maximum(_TOLERANCE, _SHARE_OF_CONTRAST * contrast_of(spectra))
+    return np.minimum(allowed, _SHARE_OF_DETAIL * detail)
+
+
+def are_textures(spectra: np.ndarray, slack: float = 1) -> np.ndarray:
+    """Whether spectra are fine, and even in frequency and in space, to within a factor `slack`."""
+    contrast, brightness = contrast_of(spectra), spectra[:, 0]
+    is_ink = np.minimum(brightness, 255 - brightness) < contrast  # on black or white
+    unit = spectra[:, 1:] / (contrast + ROUNDING)[:, None]
+    cosines = _cosines(_FREQUENCIES) * math.sqrt(_FREQUENCIES)
+    thumbnails = unit @ np.kron(cosines, cosines)[1:]
+    is_even = np.maximum(_norms(unit**2), _norms(thumbnails**2)) < _TEXTURE_UNEVENNESS * slack
+    is_fine = _norms(unit * (SQUARED_FREQUENCIES[:, 1:] >= 36)) > _TEXTURE_DETAIL / slack
+    return is_even & is_fine & ~is_ink
 
 
 def _stored_spectra(images: lazy.LazyImages) -> np.ndarray:
@@ -161,7 +189,8 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     """
     count = len(spectra)
     planes = np.random.default_rng(0).standard_normal((spectra.shape[1], 64), np.float32)
-    planes *= (_SQUARED > 0).T / (1 + _SQUARED.T / 50)  # A blur changes high frequencies most.
+    # A blur changes high frequencies most.
+    planes *= (SQUARED_FREQUENCIES > 0).T / (1 + SQUARED_FREQUENCIES.T / 50)
     heights = spectra @ planes
     # Planes near the mean separate similar digits. Planes right through it would also separate
     # the frames of one scene, which must meet here in order to be counted.
@@ -182,35 +211,24 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
 
 def _are_alike(signatures: Signatures, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     one, other = signatures.spectra[first], signatures.spectra[second]
-    mean, change = (one + other)[:, 1:] / 2, (one - other)[:, 1:]
+    middle = (one + other) / 2
+    mean, change = middle[:, 1:], (one - other)[:, 1:]
     # A slight blur weakens each coefficient in proportion to its squared frequency.
-    blur = mean * _SQUARED[:, 1:]
-    amount = np.vecdot(change, blur) / (np.vecdot(blur, blur) + _ROUNDING)
+    blur = mean * SQUARED_FREQUENCIES[:, 1:]
+    amount = np.vecdot(change, blur) / (np.vecdot(blur, blur) + ROUNDING)
     rest = _norms(change - amount.clip(-_STRONGEST_BLUR, _STRONGEST_BLUR)[:, None] * blur)
-    contrast, detail = _norms(mean), _norms(mean * (_SQUARED[:, 1:] >= 16))
-    allowed = np.maximum(_TOLERANCE, _SHARE_OF_CONTRAST * contrast)
-    allowed = np.minimum(allowed, _SHARE_OF_DETAIL * detail)
+    contrast, allowed = _norms(mean), tolerance(middle)
     # Codecs harm a texture most, and distinct ones lie far apart.
-    is_ink = np.minimum(one[:, 0], 255 - one[:, 0]) < contrast  # on black or white
     most = np.minimum(_SHARE_OF_TEXTURE * contrast, _TEXTURE_TOLERANCE)
-    unsure = np.flatnonzero(~is_ink & (allowed < rest) & (rest <= most))
-    allowed[unsure[_are_textures(mean[unsure])]] = np.inf
+    unsure = np.flatnonzero((allowed < rest) & (rest <= most))
+    allowed[unsure[are_textures(middle[unsure])]] = np.inf
     outline, other_outline = signatures.outlines[first], signatures.outlines[second]
     return (
-        (rest <= np.maximum(allowed, _ROUNDING))
-        & (contrast > _ROUNDING)
+        (rest <= np.maximum(allowed, ROUNDING))
+        & (contrast > ROUNDING)
         & (np.abs(one[:, 0] - other[:, 0]) <= _BRIGHTNESS_TOLERANCE)
         & (_norms(outline - other_outline) <= _OUTLINE_TOLERANCE * _norms(outline))
     )
-
-
-def _are_textures(coefficients: np.ndarray) -> np.ndarray:
-    """Whether spectra, less their brightness, are fine, and even in frequency and in space."""
-    coefficients = coefficients / _norms(coefficients)[:, None]
-    cosines = _cosines(_FREQUENCIES) * math.sqrt(_FREQUENCIES)
-    thumbnails = coefficients @ np.kron(cosines, cosines)[1:]
-    is_even = np.maximum(_norms(coefficients**2), _norms(thumbnails**2)) < _TEXTURE_UNEVENNESS
-    return is_even & (_norms(coefficients * (_SQUARED[:, 1:] >= 36)) > _TEXTURE_DETAIL)
 
 
 def _norms(rows: np.ndarray) -> np.ndarray:

@@ -81,7 +81,8 @@ class Selection(OnDemand):
 
     def __init__(self, images: LazyImages, indices: np.ndarray) -> None:
         if isinstance(images, Selection):
-            images, indices = images.whole, images._indices[indices]
+            indices = images._indices[indices]
+            images = images.whole
         super().__init__(len(indices), images.shape[1:], images.dtype)
         self.whole: LazyImages = images
         self._indices: np.ndarray = indices

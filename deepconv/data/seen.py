@@ -1,19 +1,16 @@
 """What a model has been trained on, and which other examples that gives away."""
 
-import dataclasses
+import functools
 import io
 from pathlib import Path
 
 import numpy as np
 
 from deepconv import files
-from deepconv.data import copies
-from deepconv.data.copies import Signatures
+from deepconv.data import copies, sketches
 from deepconv.data.dataset import Dataset
 
 HASHES = "training_hashes.npy"
-_SPECTRUM = 64
-_NO_SIGNATURES = Signatures(np.empty((0, _SPECTRUM)), np.empty((0, 0)), np.empty(0, np.int64))
 
 
 def picture_hashes(data: Dataset) -> np.ndarray:
@@ -21,38 +18,45 @@ def picture_hashes(data: Dataset) -> np.ndarray:
     return copies.hashes(data.images)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Seen:
     """Training examples, known well enough to recognise them and their copies.
 
-    The names of their groups are not kept: they may identify people, and unrelated sets share them.
+    The names of their groups are not kept. They may identify people, hashing would not hide a
+    short name from someone who tries them all, and unrelated sets share them.
+
+    Args:
+        source: The examples, which are not read until `record` is needed; or their
+            `picture_hashes`; or a `record`.
+        *ancestors: What the models that training started from had seen.
 
     Attributes:
-        hashes: Their `picture_hashes`.
-        signatures: By which resized and recompressed copies are recognised.
-        data: The first of the examples themselves, if they are at hand.
+        data: The examples, if they are at hand. They come first in `record`.
 
     Example:
         >>> digits = Dataset(np.eye(9, dtype=np.uint8).reshape(9, 3, 3, 1), [0] * 9)
-        >>> Seen.of(digits.take([0, 1])).covers(digits.take([1, 2])).tolist()
+        >>> Seen(digits.take([0, 1])).covers(digits.take([1, 2])).tolist()
         [True, False]
     """
 
-    hashes: np.ndarray
-    signatures: Signatures = _NO_SIGNATURES
-    data: Dataset | None = None
+    def __init__(self, source: Dataset | np.ndarray, *ancestors: "Seen | None") -> None:
+        self.data = source if isinstance(source, Dataset) else None
+        self._source, self._ancestors = source, [one for one in ancestors if one]
 
     @classmethod
-    def of(cls, data: Dataset, ancestors: "Seen | None" = None) -> "Seen":
-        """The examples of `data`, followed by those of the model that training started from."""
-        own = cls(picture_hashes(data), data.signatures, data)
-        if ancestors is None:
-            return own
-        return cls(
-            np.concatenate([own.hashes, ancestors.hashes]),
-            _joined(own.signatures, ancestors.signatures),
-            data,
-        )
+    def of(cls, data: Dataset, *ancestors: "Seen | None") -> "Seen":
+        """The examples of `data`, followed by those of the models that training started from."""
+        return cls(data, *ancestors)
+
+    @functools.cached_property
+    def record(self) -> np.ndarray:
+        """(count, 3) uint64: each image's exact hash, and its perceptual hash or zeros."""
+        if isinstance(own := self._source, Dataset):
+            own = np.column_stack([picture_hashes(own), sketches.of(own.signatures)])
+        own = np.pad(own[:, None], [(0, 0), (0, 2)]) if own.ndim == 1 else own
+        for ancestor in self._ancestors:
+            is_new = ~np.isin(ancestor.record.sum(axis=1), own.sum(axis=1))
+            own = np.vstack([own, ancestor.record[is_new]])
+        return own
 
     def covers(self, data: Dataset) -> np.ndarray:
         """Whether each example of `data` was seen, or shares one of `data.units` with such."""
@@ -61,38 +65,30 @@ class Seen:
 
     def twins(self, data: Dataset) -> np.ndarray:
         """For each example of `data`, the index of a seen one of which it is a copy; or -1."""
-        count = len(self.signatures.labels)
-        near = copies.find(_joined(self.signatures, data.signatures))[count:]
-        every = np.concatenate([self.hashes, picture_hashes(data)])
-        exact = copies.links(np.arange(len(every)), every)[1, len(self.hashes) :]
-        return np.where(exact < len(self.hashes), exact, np.where(near < count, near, -1))
+        count = len(self.record)
+        every = np.concatenate([self.record[:, 0], picture_hashes(data)])
+        exact = copies.links(np.arange(len(every)), every)[1, count:]
+        return np.where(exact < count, exact, sketches.find(self.record[:, 1:], data.signatures))
+
+    def to_bytes(self) -> bytes:
+        """The content of the file `HASHES`."""
+        np.save(content := io.BytesIO(), self.record)
+        return content.getvalue()
 
     def save(self, folder: Path) -> None:
-        """Writes the hashes into a model's folder. Signatures would show what the images held."""
-        np.save(content := io.BytesIO(), self.hashes)
-        files.write_bytes(folder / HASHES, content.getvalue())
+        """Writes `record` into a model's folder."""
+        files.write_bytes(folder / HASHES, self.to_bytes())
 
     @classmethod
     def load(cls, folder: Path) -> "Seen | None":
-        """What `save` wrote, which recognises exact copies only; None without such a file."""
+        """What `save` wrote; None without such a file."""
         if not (path := folder / HASHES).exists():
             return None
         try:
-            return cls(np.array(np.lib.format.open_memmap(path, "r"), np.uint64).ravel())
+            record = np.array(np.lib.format.open_memmap(path, "r"), np.uint64)
+            return cls(record if record.ndim == 1 else record.reshape(len(record), 3))
         except (OSError, ValueError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged ({error}), so the model's training images cannot be "
                 "recognised. Run its training command again to restore the file, or delete it."
             ) from None
-
-
-def _joined(first: Signatures, second: Signatures) -> Signatures:
-    width = max(first.outlines.shape[1], second.outlines.shape[1])
-    outlines = [
-        np.pad(s.outlines, [(0, 0), (0, width - s.outlines.shape[1])]) for s in (first, second)
-    ]
-    return Signatures(
-        np.concatenate([first.spectra, second.spectra], dtype=np.float32),
-        np.concatenate(outlines, dtype=np.float32),
-        np.concatenate([first.labels, second.labels]),
-    )

@@ -80,7 +80,7 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
     assert seen.covers(larger).tolist() == [True, True, True, False]
     seen.save(folder := tmp_path / "model")
     assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
-    assert [np.load(path).shape for path in folder.iterdir()] == [(2,)]
+    assert [np.load(path).shape for path in folder.iterdir()] == [(2, 3)]
 
 
 @pytest.mark.parametrize("groups", [list("112233"), [1, 1, 2, 2, 3, 3]])
@@ -110,3 +110,45 @@ def test_a_fixed_cameras_frames_of_one_class_can_be_held_out(noise):
     scenes = noise(2, 64, 64, 1) // 2
     labels = np.arange(40) % 2
     assert len(Dataset(scenes[labels] + noise(40, 64, 64, 1) // 32, labels).split(0.1)[1]) == 4
+
+
+@pytest.mark.parametrize("how", [90, 60, 0.75, 1.5])
+def test_a_saved_record_knows_the_copies_of_every_ancestors_images(tmp_path, noise, how):
+    images, labels = noise(60, 32, 32, 3), np.arange(60) % 2
+    Seen.of(Dataset(images[:20], labels[:20])).save(tmp_path)
+    Seen.of(Dataset(images[10:40], labels[10:40]), Seen.load(tmp_path)).save(tmp_path)
+    seen, again = Seen.load(tmp_path), np.stack([changed(image, how) for image in images])
+    assert len(seen.record) == 40
+    assert seen.covers(Dataset(again, labels)).tolist() == [True] * 40 + [False] * 20
+
+
+def test_a_record_of_exact_hashes_alone_opens(tmp_path, noise):
+    dataset = Dataset(noise(3, 8, 8, 1), [0, 1, 0])
+    np.save(tmp_path / "training_hashes.npy", data.picture_hashes(dataset)[1:])
+    assert Seen.load(tmp_path).covers(dataset).tolist() == [False, True, True]
+
+
+def test_nothing_is_read_until_the_record_is_needed(noise, monkeypatch):
+    monkeypatch.delattr(copies, "hashes")
+    dataset = Dataset(noise(3, 8, 8, 1), [0, 1, 0])
+    Seen.of(dataset, Seen.of(dataset))
+    assert "signatures" not in vars(dataset)
+
+
+def test_the_bits_of_a_record_do_not_predict_the_image_as_signs_of_coefficients_would():
+    digits = data.load("mnist_sample")[0]
+    digits = Dataset(digits.images, np.zeros(len(digits), int))
+    shapes = digits.signatures.spectra[:, 1:] - digits.signatures.spectra[:, 1:].mean(0)
+
+    def explained(bits):
+        bits = bits - bits.mean(0)
+        weights = np.linalg.lstsq(bits[:4000], shapes[:4000])[0]
+        return 1 - np.var(bits[4000:] @ weights - shapes[4000:]) / np.var(shapes[4000:])
+
+    stored = np.unpackbits(Seen.of(digits).record[:, 1:].copy().view(np.uint8), axis=1)
+    assert explained(stored) < 0.01 < 0.6 < explained(shapes > 0)
+
+
+def test_many_versions_of_each_image_are_still_copies(noise):
+    images = np.stack([changed(one, q) for one in noise(10, 32, 32, 3) for q in range(66, 96, 2)])
+    assert len(set(Dataset(images, np.arange(150) // 15 % 2).units)) == 10

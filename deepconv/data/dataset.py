@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ class Dataset:
         comparable: Whether errors on it compare with published ones: it is `official`, or a known
             copy of all of that.
         reading: How the files were read, for a model to remember: any `ignore`, `radius`,
-            `palette` and `value_range`.
+            `palette`, `value_range` and `dimmest`.
         legend: How the classes look in mask files, to match them with a model's by colour.
 
     Example:
@@ -155,8 +156,11 @@ class Dataset:
     def units(self) -> np.ndarray:
         """A number for each example, which it shares with its copies and with its group.
 
-        Every automatic split keeps the examples with one number on one side.
+        Every automatic split keeps the examples with one number on one side. It is computed once,
+        also for all that `named` and `with_classes` make of these examples.
         """
+        if (original := vars(self).get("_original")) is not None:
+            return original.units
         originals = copies.find(self.signatures, self.images)
         if self.groups is None:
             return originals
@@ -227,6 +231,46 @@ class Dataset:
         )
         return rest, held_out
 
+    def folds(
+        self, count: int, *, seed: int = 0, keep: ArrayLike = False
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Splits for stratified cross-validation, by the same rule as `split`.
+
+        Each example is held out once, unless it or one of its `units` is to be kept, or a class
+        has no example outside its unit. Those are always trained on; a warning counts the latter.
+
+        Args:
+            count: The number of folds, at least 2.
+            seed: Decides which examples go together.
+            keep: As for `split`.
+
+        Returns:
+            For each fold, the indices to train on and those held out, for `take`.
+
+        Example:
+            >>> blank = Dataset(np.zeros((6, 8, 8, 1), np.uint8), [0, 0, 0, 1, 1, 1])
+            >>> [blank.labels[held].tolist() for _, held in blank.folds(3)]
+            [[0, 1], [0, 1], [0, 1]]
+        """
+        if not 2 <= count <= len(self):
+            raise ValueError(f"{count} folds cannot be made of {self}. Ask for 2 to {len(self):,}.")
+        kept = np.broadcast_to(np.asarray(keep, bool), len(self))
+        fold = splits.folds(np.random.default_rng(seed), self.labels, self.units, count, keep=kept)
+        if fold.max() < count - 1 or not np.bincount(fold[fold >= 0]).all():
+            raise ValueError(
+                f"{count} folds need as many independent examples or groups to hold out, and {self}"
+                f" has {len(np.unique(self.units[fold >= 0]))}. Copies count once; what was trained"
+                " on before, or is the only one of its class, not at all. Use fewer folds, or add"
+                " examples."
+            )
+        if unscored := np.count_nonzero((fold < 0) & ~np.isin(self.units, self.units[kept])):
+            warnings.warn(
+                f"{unscored:,} images are never held out or scored, since their class has no other"
+                " independent example or group to learn from",
+                stacklevel=2,
+            )
+        return [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(count)]
+
     def with_classes(self, names: Sequence[str]) -> "Dataset":
         """Returns the same examples with labels that index `names`, such as a model's classes."""
         if tuple(names) == self.classes:
@@ -241,12 +285,15 @@ class Dataset:
             )
         # The extra last entry is the one that "ignore" indexes.
         table = np.array([*(position.get(name, -1) for name in self.classes), -1], np.int32)
-        return dataclasses.replace(self, labels=table[self.labels], classes=tuple(names))
+        matched = dataclasses.replace(self, labels=table[self.labels], classes=tuple(names))
+        vars(matched)["_original"] = self
+        return matched
 
     def named(self, source: str, *, official: bool = False, comparable: bool = False) -> "Dataset":
         """Returns the same examples under another `source`."""
         renamed = copy.copy(self)  # Unlike `dataclasses.replace`, this keeps the fingerprint.
         vars(renamed).update(source=source, official=official, comparable=official or comparable)
+        vars(renamed)["_original"] = self
         return renamed
 
 

@@ -1,4 +1,6 @@
-"""Which examples go into a small trial set or a validation set."""
+"""Which examples go into a small trial set, a validation set or a fold."""
+
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -50,8 +52,40 @@ def held_out(
         firsts = free[units[free] == free]
         held = np.isin(units, firsts[_held_out_examples(rng, strata[firsts], share)])
     if labels.ndim == 3 or not np.isin(labels[held], labels[~held]).all():
-        return sparing_classes(held, labels.reshape(len(labels), -1), units)
+        return sparing_classes(held, labels, units)
     return held
+
+
+def folds(
+    rng: np.random.Generator, labels: np.ndarray, units: np.ndarray, count: int, *, keep: np.ndarray
+) -> np.ndarray:
+    """The fold that holds out each example, or -1 if it must always be trained on.
+
+    Whole units go, largest first, to the fold that has the least of their classes, but never so
+    that a fold has all of a class. A mask counts once for each class that it shows.
+    """
+    shown = _classes_shown(labels)
+    totals = Counter(label for classes in shown for label in classes)
+    members = defaultdict[int, list[int]](list)
+    for row in np.flatnonzero(~np.isin(units, units[keep])).tolist():
+        members[units[row]].append(row)
+    free = list(members.values())
+    free = sorted((free[index] for index in rng.permutation(len(free))), key=len, reverse=True)
+    assigned, sizes = np.full(len(labels), -1), [0] * count
+    taken = [Counter[int]() for _ in range(count)]
+    for rows in free:
+        own = Counter(label for row in rows for label in shown[row])
+        weights = {label: n / totals[label] ** 2 for label, n in own.items()}
+        choices = [
+            (sum(weight * has[label] for label, weight in weights.items()), sizes[fold], fold)
+            for fold, has in enumerate(taken)
+            if all(has[label] + n < totals[label] for label, n in own.items())
+        ]
+        if choices:
+            fold = assigned[rows] = min(choices)[2]
+            taken[fold].update(own)
+            sizes[fold] += len(rows)
+    return assigned
 
 
 def strata_of(labels: np.ndarray) -> np.ndarray:
@@ -95,13 +129,20 @@ def _held_out_groups(
 
 def sparing_classes(held: np.ndarray, masks: np.ndarray, units: np.ndarray) -> np.ndarray:
     """`held` without the images, and their units, that the rest needs to show every class."""
-    shown = [set(np.flatnonzero(np.bincount(mask[mask >= 0])).tolist()) for mask in masks]
+    shown = _classes_shown(masks)
     kept = set[int]().union(*(shown[index] for index in np.flatnonzero(~held)))
     for index in np.flatnonzero(held):
         if not shown[index] <= kept:
             kept |= shown[index]
             held = held & (units != units[index])
     return held
+
+
+def _classes_shown(labels: np.ndarray) -> list[set[int]]:
+    """The class of each example, or the classes in its mask."""
+    if labels.ndim == 1:
+        return [{label} for label in labels.tolist()]
+    return [set(np.flatnonzero(np.bincount(mask[mask >= 0])).tolist()) for mask in labels]
 
 
 def _occurrence(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from deepconv.data import Dataset
 from tests.data.helpers import numbered, rows
 
 
@@ -51,3 +52,42 @@ def test_split_depends_on_the_seed_alone():
 def test_split_of_singletons_is_refused():
     with pytest.raises(ValueError, match="Nothing can be held out"):
         numbered([0, 1, 2]).split(0.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_are_a_stratified_partition(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(6), rng.integers(2, 40, 6)))
+    folds = numbered(labels).folds(5, seed=seed)
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(len(labels)))
+    assert all(sorted([*train, *held]) == list(range(len(labels))) for train, held in folds)
+    counts = np.array([np.bincount(labels[held], minlength=6) for _, held in folds])
+    assert np.ptp(counts, axis=0).max() <= 1 and np.ptp(counts.sum(1)) <= 2
+    again, other = (numbered(labels).folds(5, seed=s)[0][1].tolist() for s in (seed, seed + 1))
+    assert folds[0][1].tolist() == again != other
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_folds_keep_copies_groups_and_what_was_seen_on_one_side(noise, masks):
+    images, labels, groups = noise(40, 8, 8, 1), np.arange(40) // 4 % 2, np.arange(40) // 2
+    images[39] = images[5]
+    targets = labels[:, None, None] * np.eye(8, dtype=int) if masks else labels
+    folds = Dataset(images, targets, groups=groups).folds(3, keep=np.arange(40) == 0)
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(2, 40))
+    for train, held in folds:
+        assert not set(groups[train]) & set(groups[held]) and (4 in held) == (38 in held)
+        assert 12 <= len(held) <= 14 and 6 <= labels[held].sum() <= 8
+
+
+def test_too_few_units_for_folds_are_refused_and_a_lone_class_is_named():
+    dataset = numbered([0, 0, 0, 0, 1], groups=[0, 0, 1, 1, 2])
+    for count, message in (1, "Ask for 2"), (3, "has 2. .*fewer folds"):
+        with pytest.raises(ValueError, match=message):
+            dataset.folds(count)
+    with pytest.warns(UserWarning, match="1 images are never held out"):
+        assert all(4 in train for train, _ in dataset.folds(2))
+
+
+def test_units_are_found_once():
+    dataset = numbered([0, 1, 0])
+    assert dataset.with_classes(["1", "0"]).named("x").units is dataset.units

@@ -16,7 +16,7 @@ import numpy as np
 from deepconv.data import limits
 
 if TYPE_CHECKING:
-    from PIL import Image
+    from PIL import Image, ImageFile
 
 # Naming the formats keeps Pillow from those that start another program, such as EPS. TGA has no
 # signature, and so comes last.
@@ -87,7 +87,7 @@ def _decode_png(content: bytes) -> Raster:
     return _upright(values, values.ndim == 3 and values.shape[2] != 3, orientation)
 
 
-def _opened(content: bytes, formats: tuple[str, ...]) -> "Image.Image":
+def _opened(content: bytes, formats: tuple[str, ...]) -> "ImageFile.ImageFile":
     """A file whose header has been checked."""
     from PIL import Image, UnidentifiedImageError
 
@@ -116,6 +116,7 @@ def _decode_with_pillow(content: bytes, min_size: int, mask: bool) -> Raster:
     image.draft(None, (min_size, min_size))
     image.load()
     orientation, palette = image.getexif().get(_ORIENTATION_TAG), None
+    shown: Image.Image = image
     if mask and image.mode == "P":
         palette = np.zeros((256, 3), np.int32)
         colours = np.reshape(image.getpalette() or [], (-1, 3))
@@ -123,12 +124,12 @@ def _decode_with_pillow(content: bytes, min_size: int, mask: bool) -> Raster:
     elif not (image.mode.startswith(("I", "F")) or (mask and image.mode == "L")):
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         mode += "A" if image.has_transparency_data else ""
-        image = image if image.mode == mode else image.convert(mode)
-    raster = _upright(np.asarray(image), image.mode.endswith("A"), orientation)
+        shown = image if image.mode == mode else image.convert(mode)
+    raster = _upright(np.asarray(shown), shown.mode.endswith("A"), orientation)
     return raster._replace(palette=palette, orientation=max(turned, raster.orientation))
 
 
-def _deep_colour(image: "Image.Image", content: bytes) -> np.ndarray | None:
+def _deep_colour(image: "ImageFile.ImageFile", content: bytes) -> np.ndarray | None:
     """The values of a file that Pillow would cut to 8 bits, scaled to 16 as it does grey ones."""
     if image.mode.startswith(("I", "F")):
         return None

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def _joined(files: list[_File]) -> Dataset:
 def _parse(file: IO[bytes]) -> _File:
     from scipy.io import matlab
 
-    checksum = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    checksum = hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
     file.seek(0)
     try:
         arrays = matlab.loadmat(file)

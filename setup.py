@@ -51,6 +51,7 @@ setup(
         "absl-py",
         "filelock",
         "flax>=0.12",
+        "grain>=0.2.15",
         "huggingface_hub>=1.0",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it

@@ -162,6 +162,7 @@ class _Loop:
         late = self._clock.is_late(self._steps - steps, within_epoch=steps > 0)
         late = any(self._of_all_processes(late))
         due = late or self._clock.checkpoint_is_due(within_epoch=steps > 0)
+        # Asking for a folder first records the probe, which must not count as the time of saving.
         if due and [run for run in self.unfinished.values() if run.own_folder()]:
             with self._clock.saving():
                 for run, state in self._fetch().items():

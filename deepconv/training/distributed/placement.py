@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -101,7 +101,7 @@ class SideBySide(Placement):
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), host) for at in places]
 
     def advance(self, program: step.Program) -> Any:
-        advance = functools.partial(step.advance, program)
+        advance: Callable[..., Any] = functools.partial(step.advance, program)
 
         def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
             if self._per_device > 1:

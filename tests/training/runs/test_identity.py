@@ -206,3 +206,15 @@ def test_an_added_field_is_described_only_where_it_is_set():
 
     assert Later("4N").describe() == dc.Recipe("4N").describe()
     assert Later("4N", mixing=0.2).describe()["mixing"] == 0.2
+
+
+@pytest.mark.parametrize(
+    "task", [dc.tasks.Segment(), dc.tasks.Detect(), dc.tasks.Reconstruct(noise=0.1)], ids=repr
+)
+def test_the_probe_suits_the_other_tasks(train, task):
+    masks = np.zeros((len(train), 8, 8), np.int32)
+    masks[:, 3, 3] = 1
+    data = dc.data.Dataset(train.images, masks) if task.scans else train
+    recipe = dc.Recipe("1x5x5-2C2-MP2-2N" if task.scans else "2C3-MP2-4N", task=task)
+    first, second = (run.Run(Member(jax.random.key(n), recipe), data)._probe for n in (0, 1))
+    assert second.changes(first.record | {"program": "other", "structure": "other"}) == ""

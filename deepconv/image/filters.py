@@ -74,7 +74,7 @@ class LocalContrastNorm(Step):
         window = _gaussian(self.size, self.sigma)
         rows, channels = _as_rows(images), images.shape[-1]
         centred = rows - _blur(rows, channels, window)
-        spread = jnp.sqrt(_blur(centred**2, channels, window))
+        spread = _root(_blur(centred**2, channels, window))
         average = spread.mean(axis=1).reshape(images[:, 0].shape).mean(axis=1, keepdims=True)
         least = jnp.tile(jnp.maximum(average, self.floor), (1, 1, images.shape[2]))
         return (centred / jnp.maximum(spread, least)).reshape(images.shape)
@@ -148,7 +148,12 @@ class HatMaps(Step):
 
 
 def _to_unit_rms(rows: jax.Array, floor: float) -> jax.Array:
-    return rows / jnp.maximum(jnp.sqrt((rows**2).mean(axis=(1, 2), keepdims=True)), floor)
+    return rows / jnp.maximum(_root((rows**2).mean(axis=(1, 2), keepdims=True)), floor)
+
+
+def _root(squares: jax.Array) -> jax.Array:
+    """A square root whose gradient is finite where the image is flat."""
+    return jnp.sqrt(jnp.maximum(squares, 1e-30))
 
 
 def _gaussian(size: int, sigma: float) -> np.ndarray:

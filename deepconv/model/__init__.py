@@ -1,5 +1,6 @@
 """Trained networks and committees: predict, evaluate, compare, save and load."""
 
+from deepconv.model.attribution import grad_cam, input_gradients, saliency
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
 from deepconv.model.evaluation import evaluate
@@ -15,5 +16,8 @@ __all__ = [
     "Predictor",
     "compare",
     "evaluate",
+    "grad_cam",
+    "input_gradients",
     "load",
+    "saliency",
 ]

@@ -96,18 +96,30 @@ class Compiled:
 
 
 def predictions(
-    members: Sequence[Compiled], images: Any, key: jax.Array | None, dtype: Any
+    members: Sequence[Compiled],
+    images: Any,
+    key: jax.Array | None,
+    dtype: Any,
+    other: Inference | None = None,
+    *,
+    large: bool = False,
 ) -> Iterator[np.ndarray]:
-    """Yields every member's predictions batch by batch, as (members, count, outputs)."""
-    batches, size = _call_shape(images.shape)
+    """Yields every member's predictions batch by batch, as (members, count, outputs).
+
+    `other` takes the place of their inference. With `large` outputs, a call holds only one batch.
+    """
+    batches, size = call_shape(images.shape)
+    batches = 1 if large else batches
     shape = (batches, size, *images.shape[1:])
-    keys = [_own_key(member, key, number) for number, member in enumerate(members)]
-    calls = [member.function(shape, own, dtype) for member, own in zip(members, keys, strict=True)]
+    keys = [own_key(member, key, number) for number, member in enumerate(members)]
+    calls = [
+        each.function(shape, own, dtype, other) for each, own in zip(members, keys, strict=True)
+    ]
     counted = batches > 1 or any(own is not None for own in keys)
 
     def start(first: int) -> tuple[int, list[jax.Array]]:
         raw = np.asarray(images[first : first + batches * size])
-        stack = _filled(raw, shape)  # one shape, so one compilation
+        stack = filled(raw, shape)  # one shape, so one compilation
         shared = jax.device_put(stack) if len(calls) > 1 else stack
         span = np.array([first // size, -(-len(raw) // size)], np.int32) if counted else None
         return len(raw), [call(shared, own, span) for call, own in zip(calls, keys, strict=True)]
@@ -125,7 +137,7 @@ def one_ahead(calls: Iterable[T]) -> Iterator[T]:
     yield from waiting
 
 
-def _call_shape(shape: nets.Shape) -> tuple[int, int]:
+def call_shape(shape: nets.Shape) -> tuple[int, int]:
     """The batches in a call and their size: few shapes, so that few are compiled."""
     pixels, most, batches = _LIMITS["cpu" if ops.native_platform() == "cpu" else "accelerator"]
     count, area = shape[0], shape[1] * shape[2]
@@ -135,7 +147,8 @@ def _call_shape(shape: nets.Shape) -> tuple[int, int]:
     return batches if count > size else 1, size
 
 
-def _own_key(member: Compiled, key: jax.Array | None, number: int) -> jax.Array | None:
+def own_key(member: Compiled, key: jax.Array | None, number: int) -> jax.Array | None:
+    """The key of a committee's member, or None if it needs none."""
     if not member.samples:
         return None
     if key is None:
@@ -143,7 +156,7 @@ def _own_key(member: Compiled, key: jax.Array | None, number: int) -> jax.Array 
     return jax.random.fold_in(jax.random.wrap_key_data(key) if key.ndim else key, number)
 
 
-def _filled(raw: np.ndarray, shape: nets.Shape) -> np.ndarray:
+def filled(raw: np.ndarray, shape: nets.Shape) -> np.ndarray:
     """`raw` as a stack of batches, with black images after the last."""
     if raw.size == math.prod(shape):
         return raw.reshape(shape)

@@ -13,7 +13,7 @@ import numpy as np
 
 from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset
-from deepconv.model import checks, scanning, storage
+from deepconv.model import checks, features, scanning, storage
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 
@@ -71,6 +71,32 @@ class Predictor:
         """Yields every member's probabilities batch by batch, as (members, count, classes)."""
         members, dtype = [member.compiled for member in self.members], ops.compute_dtype(precision)
         return predictions(members, self.check_images(images), key, dtype)
+
+    def features(
+        self,
+        images: Any,
+        *,
+        layer: int | str | None = None,
+        key: jax.Array | None = None,
+        precision: str = "float32",
+    ) -> np.ndarray:
+        """The activations inside the net, from one pass over the central view of raw images.
+
+        A committee joins those of its members along the last axis.
+
+        Args:
+            images: As for `predict`.
+            layer: An index into `net.steps`, which may be negative, or the path of a Flax
+                submodule, such as "block/conv".
+            key: As for `predict`.
+            precision: As for `predict`.
+
+        Returns:
+            float32. Without `layer`, what the last layer reads, as (count, features). With it,
+            that layer's output: (count, height, width, channels), or (count, units).
+        """
+        members, dtype = [member.compiled for member in self.members], ops.compute_dtype(precision)
+        return features.extract(members, self.check_images(images), layer, key, dtype)
 
     def scan(
         self,
@@ -222,6 +248,13 @@ class Model(Predictor):
         if draws < 1 or (draws > 1 and kind != "stochastic"):
             raise ValueError(f"draws must be 1, or more for stochastic pooling; got {draws}")
         return dataclasses.replace(self, net=net.with_pooling(kind), draws=draws)
+
+    def trained_module(self) -> Any:
+        """Your Flax module with the trained variables. It takes preprocessed float images.
+
+        An NNX module is a new copy in evaluation mode. A Linen module is bound to the variables.
+        """
+        return self.net.trained_module(self.variables)
 
     @functools.cached_property
     def inference(self) -> Inference:

@@ -1,33 +1,50 @@
-"""A user's own Flax module as a `Net`."""
+"""What a user's Linen and NNX modules have in common as a `Net`."""
 
-import dataclasses
-import inspect
 import math
-import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from deepconv.nets.layer import Shape
-from deepconv.nets.net import Linen, Mode, Net
+from deepconv.nets.net import Cut, LayerName, Mode, Net, Variables
 
-if TYPE_CHECKING:
-    import flax.linen as nn
+Path = tuple[Any, ...]
+"""Where a submodule lies in its module, and its parameters in "params"."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class LinenModule(Net):
-    """A Linen module from images to logits. Its own attributes show through, such as `apply`."""
+class Call(NamedTuple):
+    """One call of a submodule. `inputs` holds its arguments in order."""
 
-    module: "nn.Module"
+    path: Path
+    inputs: tuple[Any, ...]
+    output: Any
 
-    def as_linen(self, mode: Mode) -> Linen:
-        accepted = inspect.signature(type(self.module).__call__).parameters
-        flags = dict.fromkeys(("train", "training", "is_training"), mode.train)
-        flags |= dict.fromkeys(("deterministic", "use_running_average"), not mode.train)
-        given = {name: value for name, value in flags.items() if name in accepted}
-        return self.module, lambda module, images: module(images, **given)
+    @property
+    def name(self) -> str:
+        return "/".join(map(str, self.path))
+
+
+Visitor = Callable[[Call], Any]
+"""Sees each call of a submodule as it ends, and returns the output to go on with."""
+
+
+def mode_flags(train: bool, among: Container[Any] | None = None) -> dict[str, bool]:
+    """The names under which modules take their mode, with their values."""
+    flags = dict.fromkeys(("train", "training", "is_training"), train)
+    flags |= dict.fromkeys(("deterministic", "use_running_average"), not train)
+    return {name: value for name, value in flags.items() if among is None or name in among}
+
+
+class FlaxModule(Net):
+    """Base class of the wrappers. Its layers are the submodules that return one array."""
+
+    def visit(
+        self, visitor: Visitor, variables: Variables, images: jax.Array, key: Any, mode: Mode
+    ) -> jax.Array:
+        """The logits of a pass that `visitor` follows."""
+        raise NotImplementedError
 
     def output_shape(self, shape: Shape) -> Shape:
         logits, _ = jax.eval_shape(
@@ -41,21 +58,59 @@ class LinenModule(Net):
         leaves = jax.tree.leaves(self.variable_shapes(shape)["params"])
         return sum(math.prod(leaf.shape) for leaf in leaves)
 
-    def code(self) -> list[Any]:
-        return [self.module]
+    def layer_shapes(self, shape: Shape) -> Iterator[tuple[LayerName, Shape]]:
+        calls: list[Call] = []
+        try:
+            jax.eval_shape(
+                lambda *arguments: self._record(calls, *arguments, None, Mode(train=False)),
+                self.variable_shapes(shape),
+                jax.ShapeDtypeStruct((1, *shape), jnp.float32),
+            )
+        except Exception:
+            yield from ((call.name, call.output.shape[1:]) for call in calls)
+            raise
+        yield from ((call.name, call.output.shape[1:]) for call in calls)
 
-    def stored(self) -> dict[str, str]:
-        return {"module": type(self.module).__name__}
+    def cut(
+        self, layer: LayerName, variables: Variables, images: jax.Array, key: Any, mode: Mode
+    ) -> Cut:
+        calls: list[Call] = []
+        self._record(calls, variables, images, key, mode)
+        outputs = [call.output for call in calls if call.name == layer]
+        if not outputs:
+            names = ", ".join(dict.fromkeys(repr(call.name) for call in calls)) or "it calls none"
+            raise ValueError(f"layer must be the path of a submodule ({names}), got {layer!r}")
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "module"), name)
+        def rest(x: jax.Array) -> jax.Array:
+            # A submodule that is called several times is cut at its last call.
+            replacements = [*outputs[:-1], x]
 
-    def __eq__(self, other: object) -> bool:
-        return self.module == (other.module if isinstance(other, LinenModule) else other)
+            def replace(call: Call) -> Any:
+                return replacements.pop(0) if call.name == layer else call.output
 
-    def __hash__(self) -> int:
-        return hash(type(self.module))  # a module that holds a list has no hash
+            return self.visit(replace, variables, images, key, mode)
 
-    def __repr__(self) -> str:
-        # A module prints its attributes, some of them with an address that differs between runs.
-        return " ".join(re.sub(r" at 0x\w+", "", str(self.module)).split())
+        return outputs[-1], rest
+
+    def last_input(
+        self, variables: Variables, images: jax.Array, key: Any, mode: Mode
+    ) -> jax.Array:
+        from flax import traverse_util
+
+        calls: list[Call] = []
+        self._record(calls, variables, images, key, mode)
+        owners = {path[:-1] for path in traverse_util.flatten_dict(variables["params"])}
+        for call in reversed(calls):
+            if call.path in owners and call.inputs:
+                return call.inputs[0]
+        raise ValueError(f"{self} calls no submodule with weights, so it has no last layer")
+
+    def _record(
+        self, calls: list[Call], variables: Variables, images: jax.Array, key: Any, mode: Mode
+    ) -> None:
+        def record(call: Call) -> Any:
+            if isinstance(call.output, jax.Array):
+                calls.append(call)
+            return call.output
+
+        self.visit(record, variables, images, key, mode)

@@ -1,14 +1,16 @@
 """Initialises and applies any net: a `Network`, or a user's own Flax module."""
 
+import inspect
+import sys
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv.nets.flax_module import LinenModule
 from deepconv.nets.initializers import Init
 from deepconv.nets.layer import Shape
+from deepconv.nets.linen_module import LinenModule
 from deepconv.nets.net import Mode, Net, Variables
 from deepconv.nets.network import parse
 
@@ -19,15 +21,22 @@ def as_net(net: Any) -> Net:
         return net
     if isinstance(net, str):
         return parse(net)
-    if not hasattr(net, "apply"):
-        raise TypeError(f"net must be notation, a Network or a Linen module, got {net!r}")
+    if _is_for_nnx(net):
+        from deepconv.nets.nnx_module import NnxModule  # NNX is slow to import
+
+        return NnxModule(net)
+    if not hasattr(net, "apply") or isinstance(net, type):
+        raise TypeError(
+            "net must be notation, a Network, an instance of a Linen or NNX module, or a function"
+            f" such as `lambda rngs: Net(rngs)` that builds an NNX module; got {net!r}"
+        )
     return LinenModule(net)
 
 
 def initialize(key: jax.Array, net: Any, sample: jax.Array, law: Init | None = None) -> Variables:
     """New variables for `net`, with fitted layers fitted to the float NHWC images `sample`.
 
-    `law` is the initializer of the kernels.
+    `law` is the initializer of a `Network`'s kernels. An NNX instance gives its own weights.
 
     Raises:
         ValueError: If a layer is to be fitted to images of one colour, such as an array of ones.
@@ -56,9 +65,9 @@ def forward(
     """Applies `net` to float NHWC images.
 
     Args:
-        net: A `Network`, or a Linen module from images to logits. If the module's `__call__` has
-            an argument `train`, `training`, `is_training`, `deterministic` or
-            `use_running_average`, it is set.
+        net: A `Network`, or a Linen or NNX module from images to logits. A module's argument or
+            attribute `train`, `training`, `is_training`, `deterministic` or
+            `use_running_average` is set.
         variables: As `initialize` returns them.
         images: The batch.
         train: Whether this is a training step.
@@ -78,6 +87,21 @@ def forward(
 def output_shape(net: Any, shape: Shape) -> Shape:
     """The shape of the logits that `net` gives for one image of `shape`."""
     return as_net(net).output_shape(shape)
+
+
+def _is_for_nnx(net: Any) -> bool:
+    """Whether `net` is an NNX module, or builds one. Whoever has either has imported NNX."""
+    if (nnx := sys.modules.get("flax.nnx")) is None:
+        return False
+    if isinstance(net, nnx.Module):
+        return True
+    if not callable(net) or hasattr(net, "apply"):
+        return False
+    try:
+        inspect.signature(net).bind(rngs=None)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_known_to_be_constant(images: jax.Array) -> bool:

@@ -20,6 +20,12 @@ Variables = dict[str, Any]
 Linen = tuple["nn.Module", Callable[[Any, jax.Array], jax.Array]]
 """A module, and the function of it and a batch that gives the logits."""
 
+LayerName = int | str
+"""An index into a `Network`'s `steps`, or the path of a Flax submodule, such as "block/conv"."""
+
+Cut = tuple[jax.Array, Callable[[jax.Array], jax.Array]]
+"""A layer's output, and the function from that to the logits."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
@@ -53,6 +59,31 @@ class Net:
         """What is known of its layers' shapes and parameters."""
         total = ("total", spell_shape(self.output_shape(shape)), f"{self.parameter_count(shape):,}")
         return Table(("Layer", "Output", "Parameters"), [("input", spell_shape(shape), ""), total])
+
+    def layer_shapes(self, shape: Shape) -> Iterator[tuple[LayerName, Shape]]:
+        """Each layer's output shape in turn. It raises only on reaching one that does not fit."""
+        raise NotImplementedError
+
+    def cut(
+        self,
+        layer: LayerName,
+        variables: Variables,
+        images: jax.Array,
+        key: jax.Array | None,
+        mode: Mode,
+    ) -> Cut:
+        """The net in two halves, after `layer`."""
+        raise NotImplementedError
+
+    def last_input(
+        self, variables: Variables, images: jax.Array, key: jax.Array | None, mode: Mode
+    ) -> jax.Array:
+        """What the last layer reads."""
+        raise NotImplementedError
+
+    def trained_module(self, variables: Variables) -> Any:
+        """See `Model.trained_module`."""
+        raise TypeError(f"{self} is not a Flax module; run it with deepconv.nets.forward")
 
     def stored(self) -> dict[str, str]:
         """The entry of `model.json` that names it."""

@@ -15,7 +15,7 @@ from deepconv.image.checks import check_batch
 from deepconv.nets import runner, sequence
 from deepconv.nets.layer import Layer, Shape, spell_shape
 from deepconv.nets.layers.pooling import TEST_POOLS, Pool
-from deepconv.nets.net import Linen, Mode, Net
+from deepconv.nets.net import Cut, Linen, Mode, Net, Variables
 from deepconv.table import Table
 
 MAX_NOTATION_LENGTH = 10_000
@@ -77,6 +77,26 @@ class Network(Net):
     def part(self, start: int = 0, stop: int | None = None) -> "Part":
         """The net of `steps[start:stop]` alone, which reads the same variables."""
         return Part(runner.with_names(self.steps, ends_in_output=True)[start:stop])
+
+    def layer_shapes(self, shape: Shape) -> Iterator[tuple[int, Shape]]:
+        return enumerate(stage.output_shape for stage in sequence.stages(self.steps, shape))
+
+    def cut(self, layer: Any, variables: Variables, images: jax.Array, key: Any, mode: Mode) -> Cut:
+        steps = self.steps
+        if layer not in range(-len(steps), len(steps)):
+            listing = ", ".join(f"{index}: {step}" for index, step in enumerate(steps))
+            raise ValueError(f"layer must be an index into net.steps ({listing}), got {layer!r}")
+        stop = int(layer) % len(steps) + 1
+        output, _ = self.part(0, stop).forward(variables, images, key, mode)
+        return output, lambda x: self.part(stop).forward(variables, x, key, mode)[0]
+
+    def last_input(
+        self, variables: Variables, images: jax.Array, key: Any, mode: Mode
+    ) -> jax.Array:
+        # A scaling or an activation at the very end belongs to the layer before it.
+        stages = enumerate(sequence.stages(self.steps, images.shape[1:]))
+        own = [at for at, (layer, was, now) in stages if was != now or layer.wants_activation]
+        return self.part(0, max(own, default=-1)).forward(variables, images, key, mode)[0]
 
     def as_linen(self, mode: Mode) -> Linen:
         scope, run = self.part().as_linen(mode)

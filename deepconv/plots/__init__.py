@@ -1,6 +1,8 @@
 """The talks' figures. Each function returns a matplotlib Figure: show it, or call `savefig`."""
 
+from deepconv.plots.embedding import embedding
 from deepconv.plots.errors import committee, confusion, mistakes, rejection
+from deepconv.plots.heatmaps import grad_cam, saliency
 from deepconv.plots.intervals import intervals
 from deepconv.plots.lines import curves, sweep
 from deepconv.plots.overlays import labelled, overlay, overlays
@@ -13,7 +15,9 @@ __all__ = [
     "confusion",
     "curves",
     "distortions",
+    "embedding",
     "filters",
+    "grad_cam",
     "intervals",
     "labelled",
     "mistakes",
@@ -22,6 +26,7 @@ __all__ = [
     "preprocessed",
     "rejection",
     "report",
+    "saliency",
     "sheet",
     "sweep",
     "unpooling",

@@ -32,7 +32,7 @@ def curves(
     figure, axes = canvas.chart("epoch", "error (%)" if has_error else "loss")
     entries: list[tuple[Artist, str]] = []
     styles: dict[str, str] = {}
-    for (name, history), colour in zip(histories.items(), _colours(len(histories)), strict=True):
+    for (name, history), colour in zip(histories.items(), colours(len(histories)), strict=True):
         for metric, part, style in [(train, "training", ":"), (validation, held_out, "-")]:
             points = [(line["epoch"], line[metric]) for line in history if metric in line]
             if points:
@@ -74,7 +74,7 @@ def sweep(
         raise ValueError("series has no points; give each line's errors: {'max': {2: 21.1}}")
     figure, axes = canvas.chart(x_label, "test error (%)")
     entries: list[tuple[Artist, str]] = []
-    for name, colour in zip(names, _colours(len(names)), strict=True):
+    for name, colour in zip(names, colours(len(names)), strict=True):
         for lines, style, fill, suffix in [
             (series, "o-", "full", ""),
             (published, "o--", "none", ", published"),
@@ -93,7 +93,8 @@ def sweep(
     return figure
 
 
-def _colours(count: int) -> np.ndarray:
+def colours(count: int) -> np.ndarray:
+    """That many RGBA colours that are easy to tell apart."""
     if count <= 10:
         return matplotlib.colormaps["tab10"](np.arange(count))
     return matplotlib.colormaps["turbo"](np.linspace(0, 1, count))

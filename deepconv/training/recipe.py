@@ -21,7 +21,7 @@ class Recipe:
     """How to train a network. `recipe.replace(epochs=3)` changes one thing.
 
     Attributes:
-        net: A network, its notation, or any Linen module from NHWC images to logits.
+        net: A network, its notation, or any Linen or NNX module from NHWC images to logits.
         preprocess: Steps applied to every image, in training and in prediction.
         distort: Applied after them, afresh for each image and epoch, in training only.
         optimizer: `Muon`, `SGD`, `Adam`, or any optax transformation.

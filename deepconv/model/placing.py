@@ -45,7 +45,7 @@ def _strides(
     """
     larger = shape[0] + _GROWTH, shape[1] + _GROWTH, shape[2]
     grown = cells
-    with contextlib.suppress(TypeError, ValueError):
+    with contextlib.suppress(Exception):  # a user's code may refuse that size in any way
         for name, output in net.layer_shapes(larger):
             grown = output if name == layer else grown
     down, across = (

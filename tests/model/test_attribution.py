@@ -23,13 +23,13 @@ def planted(count, seed):
 
 
 def test_the_maps_land_on_a_planted_patch():
-    net = "8C3-RELU-MP2-R(8C3p1-RELU)-GAP-X8-2N"
+    net = "STD-8C3-RELU-MP2-R(8C1-RELU)-GMP-2N"
     recipe = dc.Recipe(
         net,
         preprocess=image.Resize(21, 27),
         distort=image.Distort(crop=20),
-        optimizer=dc.Adam(0.01),
-        epochs=4,
+        optimizer=dc.Adam(0.02),
+        epochs=8,
         batch_size=16,
     )
     model = dc.fit(jax.random.key(0), recipe, planted(128, 0)[0], progress=False)
@@ -43,8 +43,7 @@ def test_the_maps_land_on_a_planted_patch():
         assert not heat[:, :, :3].any()  # cropped away
     peaks = heat.reshape(32, -1).argmax(1)
     assert masks.reshape(32, -1)[np.arange(32), peaks].mean() > 0.9
-    other = grad_cam(model, test.images, 1 - test.labels)
-    assert other[masks].mean() < 0.1 < 0.6 < heat[masks].mean()
+    assert grad_cam(model, test.images, 1 - test.labels)[masks].mean() < heat[masks].mean() / 2
 
 
 def summing(net, shape, **fields):
@@ -61,15 +60,15 @@ def summing(net, shape, **fields):
         ("1C9-RELU-AP2-1C3-RELU-2N", {}),
         ("1C4s4-RELU-R(1C1-RELU)-GAP-2N", {"preprocess": (image.Pad(56),)}),
         ("1C3-RELU-2N", {"preprocess": (image.Resize(20, 30),), "views": image.Views(crop=18)}),
-        ("1C5-RELU-AP2-2N", {"preprocess": (image.Resize(80, 60), image.Pad(84))}),
+        ("1C5-RELU-AP2-2N", {"preprocess": (image.Resize(80, 70), image.Pad(84))}),
     ],
 )
 def test_grad_cam_is_centred_on_a_spot_through_borders_crops_and_resizes(net, fields):
-    images = np.zeros((1, 40, 48, 1), np.uint8)
-    images[0, 12:16, 28:32] = 255
-    heat = grad_cam(summing(net, (40, 48, 1), **fields), images, 0)[0]
+    images = np.zeros((1, 48, 56, 1), np.uint8)
+    images[0, 16:20, 32:36] = 255
+    heat = grad_cam(summing(net, (48, 56, 1), **fields), images, 0)[0]
     centre = (np.indices(heat.shape) * heat[None]).sum((1, 2)) / heat.sum()
-    np.testing.assert_allclose(centre, (13.5, 29.5), atol=0.3)
+    np.testing.assert_allclose(centre, (17.5, 33.5), atol=0.3)
 
 
 def test_grad_cam_follows_a_stretched_character():

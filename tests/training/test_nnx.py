@@ -166,11 +166,12 @@ def test_features_and_grad_cam_by_submodule(trained, train):
     with pytest.raises(ValueError, match="'conv', 'rest/layers/0'"):
         trained.features(images, layer=1)
 
-    weights = back.output.kernel[...][:, 2].reshape(16, 4).mean(0)
-    heat = jax.image.resize(jnp.maximum(maps @ weights, 0), (4, 8, 8), "linear")
+    evidence = maps @ back.output.kernel[...].reshape(16, 4, 4).mean(0)
+    best = int(evidence.max((0, 1, 2)).argmax())
+    heat = jax.image.resize(jnp.maximum(evidence[..., best], 0), (4, 8, 8), "linear")
     wanted = heat / np.maximum(heat.max((1, 2), keepdims=True), 1e-20)
     assert wanted.max() == 1
-    np.testing.assert_allclose(dc.model.grad_cam(trained, images, 2), wanted, atol=1e-4)
+    np.testing.assert_allclose(dc.model.grad_cam(trained, images, best), wanted, atol=1e-4)
 
 
 SOURCE = """

@@ -59,16 +59,19 @@ def _figure(
         chosen = attribution.class_indices(model, shown, None, key)
     else:
         chosen = attribution.class_indices(model, images, classes, key)[:MOST_IMAGES]
-    heated = blended(shown, method(model, shown, chosen, key=key))
+    heat = method(model, shown, chosen, key=key)
     # Channels that are not colours are averaged, so that both pictures have one shape.
     plain = shown if shown.shape[-1] == 3 else shown.mean(-1, keepdims=True).astype(shown.dtype)
-    pairs = np.concatenate([tiles.pictures(plain), heated], 1)
+    pairs = np.concatenate([tiles.pictures(plain), blended(shown, heat)], 1)
     figure, axes, spans = tiles.lay_out(tiles.wrap(pairs, _COLUMNS), inches=1.2, above=0.2)
     style = {"ha": "center", "fontsize": 8, "annotation_clip": False, **canvas.plain()}
+    style["textcoords"] = "offset points"
     for place, index in enumerate(chosen):
         row, x = divmod(place, _COLUMNS)
         name = canvas.legible(model.classes[index], 18)
-        axes.annotate(name, (x, spans[row][0]), (0, 3), textcoords="offset points", **style)
+        axes.annotate(name, (x, spans[row][0]), (0, 3), **style)
+        if not heat[place].any():
+            axes.annotate("no evidence", (x, spans[row][1]), (0, 4), color="white", **style)
     kind = "predicted" if classes is None else "chosen"
     axes.set_title(f"{title} of the {kind} class", fontsize=10)
     figure.set_size_inches(max(figure.get_figwidth(), 3), figure.get_figheight() + 0.3)

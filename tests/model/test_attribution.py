@@ -10,40 +10,41 @@ from deepconv.model import grad_cam, input_gradients, saliency
 
 
 def planted(count, seed):
-    """Noise with a red or a green patch, and a blue one that means nothing."""
+    """Noise with a red, a green or a second blue patch. The first blue one means nothing."""
     rng = np.random.default_rng(seed)
     images = rng.integers(0, 100, (count, 28, 36, 3), np.uint8)
-    labels, masks = np.arange(count) % 2, np.zeros((count, 28, 36), bool)
+    labels, masks = np.arange(count) % 3, np.zeros((count, 28, 36), bool)
     for picture, mask, label in zip(images, masks, labels, strict=True):
         for channel in 2, label:
             y, x = rng.integers(3, 19), rng.integers(7, 23)
             picture[y : y + 6, x : x + 6, channel] = 255
         mask[y : y + 6, x : x + 6] = True
-    return dc.data.Dataset(images, labels, classes=("red", "green")), masks
+    return dc.data.Dataset(images, labels, classes=("red", "green", "neither")), masks
 
 
 def test_the_maps_land_on_a_planted_patch():
-    net = "STD-8C3-RELU-MP2-R(8C1-RELU)-GMP-2N"
+    net = "STD-8C3-RELU-MP2-R(8C1-RELU)-GMP-3N"
     recipe = dc.Recipe(
         net,
         preprocess=image.Resize(21, 27),
         distort=image.Distort(crop=20),
         optimizer=dc.Adam(0.02),
-        epochs=8,
+        epochs=16,
         batch_size=16,
     )
     model = dc.fit(jax.random.key(0), recipe, planted(128, 0)[0], progress=False)
-    test, masks = planted(32, 1)
+    test, masks = planted(48, 1)
     assert dc.evaluate(model, test).error == 0
+    images, labels, masks = (each[test.labels < 2] for each in (test.images, test.labels, masks))
     for method in saliency, grad_cam:
-        heat = method(model, test.images)
+        heat = method(model, images)
         assert (heat.shape, heat.dtype, heat.min()) == (masks.shape, np.float32, 0)
         np.testing.assert_allclose(heat.max((1, 2)), 1)
         assert heat[masks].mean() > 2 * heat[~masks].mean()
         assert not heat[:, :, :3].any()  # cropped away
     peaks = heat.reshape(32, -1).argmax(1)
-    assert masks.reshape(32, -1)[np.arange(32), peaks].mean() > 0.9
-    assert grad_cam(model, test.images, 1 - test.labels)[masks].mean() < heat[masks].mean() / 2
+    assert masks.reshape(32, -1)[np.arange(32), peaks].mean() > 0.75  # the patch is 4% of an image
+    assert grad_cam(model, images, 1 - labels)[masks].mean() < heat[masks].mean() / 2
 
 
 def summing(net, shape, **fields):

@@ -29,10 +29,12 @@ def model(data):
 def test_each_image_stands_above_its_map(model, data, name):
     figure = getattr(dc.plots, name)(model, data.images, data.labels)
     (axes,) = figure.axes
-    assert [text.get_text() for text in axes.texts] == [*CLASSES] * 12
+    maps = getattr(dc.model, name)(model, data.images[:24], data.labels[:24])
+    texts = [text.get_text() for text in axes.texts]
+    assert [text for text in texts if text != "no evidence"] == [*CLASSES] * 12
+    assert texts.count("no evidence") == (~maps.any((1, 2))).sum()
     grey = data.images[3].mean(-1, keepdims=True) / 255
-    heat = getattr(dc.model, name)(model, data.images[:24], data.labels[:24])[3]
-    wanted = 0.35 * grey + 0.65 * matplotlib.colormaps["inferno"](heat)[..., :3]
+    wanted = 0.35 * grey + 0.65 * matplotlib.colormaps["inferno"](maps[3])[..., :3]
     drawn = np.asarray(axes.images[3].get_array())
     np.testing.assert_allclose(drawn[:8, :, :1], grey, atol=0.005)
     np.testing.assert_allclose(drawn[8:], wanted, atol=1e-5)

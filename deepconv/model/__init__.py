@@ -1,6 +1,7 @@
-"""Trained networks and committees: predict, evaluate, compare, save and load."""
+"""Trained networks and committees: predict, evaluate, calibrate, compare, save and load."""
 
 from deepconv.model.attribution import grad_cam, input_gradients, saliency
+from deepconv.model.calibration import calibrate
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
 from deepconv.model.evaluation import evaluate
@@ -14,6 +15,7 @@ __all__ = [
     "Evaluation",
     "Model",
     "Predictor",
+    "calibrate",
     "compare",
     "evaluate",
     "grad_cam",

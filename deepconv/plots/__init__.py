@@ -1,7 +1,7 @@
 """The talks' figures. Each function returns a matplotlib Figure: show it, or call `savefig`."""
 
 from deepconv.plots.embedding import embedding
-from deepconv.plots.errors import committee, confusion, mistakes, rejection
+from deepconv.plots.errors import committee, confusion, mistakes, rejection, reliability
 from deepconv.plots.heatmaps import grad_cam, saliency
 from deepconv.plots.intervals import intervals
 from deepconv.plots.lines import curves, sweep
@@ -25,6 +25,7 @@ __all__ = [
     "overlays",
     "preprocessed",
     "rejection",
+    "reliability",
     "report",
     "saliency",
     "sheet",

@@ -1,34 +1,35 @@
-"""Where training runs: one network on one or many devices, or many networks side by side."""
+"""Where training runs: one network on one or many devices, or many networks in one step."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from deepconv import compilation
 from deepconv.training import step
 
 
 class Placement:
     """Base class. Arrays go in and come out as lists, with one entry for each network.
 
-    A lane is the networks that share one copy of the examples.
-
     Attributes:
+        layout: Equal for placements that run the same program.
         spans_processes: Whether other processes take part in every step.
     """
 
+    layout: object
     spans_processes = False
 
     def put(self, trees: Sequence[Any]) -> Any:
         """Moves one tree for each network to the devices."""
         raise NotImplementedError
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
-        """Moves one tree for each lane to the devices."""
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
+        """Moves the examples to the devices. The networks on a device share one copy."""
         raise NotImplementedError
 
     def get(self, placed: Any) -> list[Any]:
@@ -36,7 +37,7 @@ class Placement:
         raise NotImplementedError
 
     def advance(self, program: step.Program) -> Any:
-        """`step.advance` for `program`, ready to be lowered."""
+        """`step.advance` for `program`, yet to be traced."""
         raise NotImplementedError
 
 
@@ -45,7 +46,7 @@ class OneNetwork(Placement):
 
     def __init__(self, devices: Sequence[jax.Device]) -> None:
         mesh = Mesh(np.array(devices), ("batch",), axis_types=(AxisType.Auto,))
-        self._everywhere = NamedSharding(mesh, PartitionSpec())
+        self.layout = self._everywhere = NamedSharding(mesh, PartitionSpec())
         self._by_example = NamedSharding(mesh, PartitionSpec("batch")) if mesh.size > 1 else None
         self.spans_processes = not self._everywhere.is_fully_addressable
 
@@ -57,63 +58,57 @@ class OneNetwork(Placement):
 
         return jax.tree.map(replicate, trees[0])
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
-        return self.put(lanes)
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
+        return self.put(by_device)
 
     def get(self, placed: Any) -> list[Any]:
         return [jax.tree.map(np.array, jax.device_get(placed))]
 
     def advance(self, program: step.Program) -> Any:
         program = dataclasses.replace(program, batch_sharding=self._by_example)
-        return _jitted(program, self._everywhere)
+        return compilation.jit(
+            step.advance, program, donate_argnums=0, out_shardings=self._everywhere
+        )
 
 
 class SideBySide(Placement):
-    """Networks of one program: a lane on each device with `pmap`, `depth` in a lane with `vmap`."""
+    """Networks of one program: `pmap` over the devices, and `vmap` over those on a device."""
 
-    def __init__(self, devices: Sequence[jax.Device], depth: int) -> None:
-        self._devices, self._depth = tuple(devices), depth
-        self._by_lane = NamedSharding(Mesh(np.array(devices), ("lane",)), PartitionSpec("lane"))
+    def __init__(self, devices: Sequence[jax.Device], per_device: int) -> None:
+        self.layout = self._devices, self._per_device = tuple(devices), per_device
+        self._by_device = NamedSharding(
+            Mesh(np.array(devices), ("device",)), PartitionSpec("device")
+        )
 
     def put(self, trees: Sequence[Any]) -> Any:
         def stack(*leaves: Any) -> jax.Array:
-            shape = (len(self._devices), self._depth, *np.shape(leaves[0]))
-            return jax.device_put(np.stack(leaves).reshape(shape), self._by_lane)
+            shape = (len(self._devices), self._per_device, *np.shape(leaves[0]))
+            return jax.device_put(np.stack(leaves).reshape(shape), self._by_device)
 
         return jax.tree.map(stack, *trees)
 
-    def put_examples(self, lanes: Sequence[Any]) -> Any:
+    def put_examples(self, by_device: Sequence[Any]) -> Any:
         def stack(*leaves: np.ndarray) -> jax.Array:
             parts = [jax.device_put(x[None], d) for x, d in zip(leaves, self._devices, strict=True)]
             shape = (len(leaves), *leaves[0].shape)
-            return jax.make_array_from_single_device_arrays(shape, self._by_lane, parts)
+            return jax.make_array_from_single_device_arrays(shape, self._by_device, parts)
 
-        return jax.tree.map(stack, *lanes)
+        return jax.tree.map(stack, *by_device)
 
     def get(self, placed: Any) -> list[Any]:
         host = jax.device_get(placed)
-        places = np.ndindex(len(self._devices), self._depth)
+        places = np.ndindex(len(self._devices), self._per_device)
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), host) for at in places]
 
     def advance(self, program: step.Program) -> Any:
-        return _pmapped(program, self._devices, self._depth)
+        advance = functools.partial(step.advance, program)
 
+        def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
+            if self._per_device > 1:
+                return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
+            # Without vmap, a network that has a device to itself takes the steps of a lone one.
+            alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
+            return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
 
-@functools.lru_cache(maxsize=32)
-def _jitted(program: step.Program, everywhere: NamedSharding) -> Any:
-    advance = functools.partial(step.advance, program)
-    return jax.jit(advance, donate_argnums=0, out_shardings=everywhere)
-
-
-@functools.lru_cache(maxsize=32)
-def _pmapped(program: step.Program, devices: tuple[jax.Device, ...], depth: int) -> Any:
-    advance: Callable[..., Any] = functools.partial(step.advance, program)
-
-    def lane(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
-        if depth > 1:
-            return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
-        # Without vmap, a network alone in its lane takes the very same steps as on one device.
-        alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
-        return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
-
-    return jax.pmap(lane, "lane", in_axes=(0, 0, 0, None), devices=devices, donate_argnums=0)
+        axes = (0, 0, 0, None)
+        return jax.pmap(on_device, "device", in_axes=axes, devices=self._devices, donate_argnums=0)

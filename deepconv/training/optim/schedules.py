@@ -8,13 +8,15 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from deepconv.settings import Registered
+
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
+class Schedule(Registered):
     """Base class of schedules."""
 
     def __call__(self, done: jax.Array) -> jax.Array:
-        """The factor on the rate once the share `done` of all steps has been taken."""
+        """The factor on the learning rate once the share `done` of all steps has been taken."""
         raise NotImplementedError
 
 

@@ -1,6 +1,7 @@
 """Carries a map over a layer's positions back to the pixels of the raw image."""
 
 import contextlib
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,9 @@ def to_image(heat: jax.Array, layer: LayerName, model: Inference, pixels: jax.Ar
     down, across = map(_interpolation, shape[:2], heat.shape[1:], strides)
     heat = jnp.einsum("yr,nrc,xc->nyx", down, heat, across, precision="highest")
     moves = []
-    for step in (*model.preprocess, lambda x: image.Views(crop=model.views.crop)(x)[0]):
+    crop = image.Views(crop=model.views.crop)
+    steps: list[Callable[[jax.Array], jax.Array]] = [*model.preprocess, lambda x: crop(x)[0]]
+    for step in steps:
         result = step(pixels)
         if result.shape[:3] != pixels.shape[:3] or isinstance(step, image.NormalizeWidth):
             moves.append((jax.vjp(step, pixels)[1], result))

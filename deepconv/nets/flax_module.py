@@ -1,5 +1,6 @@
 """What a user's Linen and NNX modules have in common as a `Net`."""
 
+import functools
 import math
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class FlaxModule(Net):
         calls: list[Call] = []
         try:
             jax.eval_shape(
-                lambda *arguments: self._record(calls, *arguments, None, Mode(train=False)),
+                functools.partial(self._record, calls, key=None, mode=Mode(train=False)),
                 self.variable_shapes(shape),
                 jax.ShapeDtypeStruct((1, *shape), jnp.float32),
             )

@@ -61,7 +61,7 @@ class LinenModule(FlaxModule):
         """The module with its mode attributes set, unless it takes the mode as an argument."""
         module = self.module
         switches = [name for name, value in vars(module).items() if isinstance(value, bool | None)]
-        flags = {} if _mode_arguments(module) else mode_flags(train, switches)
+        flags: Any = {} if _mode_arguments(module) else mode_flags(train, switches)
         return module.clone(**flags) if flags else module
 
     def __getattr__(self, name: str) -> Any:

@@ -59,7 +59,7 @@ def embedding(
     figure.set_figheight(5.2)
     present, ranks = np.unique(labels, return_inverse=True)
     colours = lines.colours(len(present))
-    axes.scatter(*points.T, c=colours[ranks], s=10, linewidths=0, alpha=0.8)
+    axes.scatter(points[:, 0], points[:, 1], c=colours[ranks], s=10, linewidths=0, alpha=0.8)
     if thumbnails:
         _add_thumbnails(axes, points, images, colours[ranks])
     if len(present) <= _MOST_CLASSES_NAMED:

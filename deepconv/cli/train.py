@@ -123,7 +123,7 @@ def run(options: argparse.Namespace) -> None:
     folds = None
     if options.folds:
         folds = dc.training.cross_validate(
-            key, recipes, splits.train, folds=options.folds, start=start, seen=ancestors, **shared
+            key, recipes, splits.train, folds=options.folds, start=start, **shared
         )
     elif size > 1 or options.committee:
         dc.fit_committee(key, recipes, splits.train, start=start, **shared)

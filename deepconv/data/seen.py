@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,11 @@ class Seen:
     def of(cls, data: Dataset, *ancestors: "Seen | None") -> "Seen":
         """The examples of `data`, followed by those of the models that training started from."""
         return cls(data, *ancestors)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Seen]") -> "Seen":
+        """All that any of `parts` has seen."""
+        return parts[0] if len(parts) == 1 else cls(np.empty((0, 3), np.uint64), *parts)
 
     @functools.cached_property
     def record(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Trained networks and committees: predict, evaluate, calibrate, compare, save and load."""
 
+from deepconv.model.attribution import grad_cam, input_gradients, saliency
 from deepconv.model.calibration import calibrate
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
@@ -17,5 +18,8 @@ __all__ = [
     "calibrate",
     "compare",
     "evaluate",
+    "grad_cam",
+    "input_gradients",
     "load",
+    "saliency",
 ]

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable
 from typing import Self
 
+from deepconv.data import Seen
 from deepconv.model import checks
 from deepconv.model.model import Predictor
 from deepconv.table import Table
@@ -35,6 +36,8 @@ class Committee(Predictor):
         if len({type(member.task) for member in self.members}) > 1:
             raise ValueError("the members were trained for different tasks; keep those of one")
         self.task, self.reading = first.task, first.reading
+        records = [*dict.fromkeys(member.seen for member in self.members if member.seen)]
+        self.seen = Seen.joined(records) if records else None
         licences = {member.licence for member in self.members if member.licence}
         self.licence = " AND ".join(sorted(licences)) or None
         palettes = [member.reading.get("palette", {}) for member in self.members]

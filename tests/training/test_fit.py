@@ -213,3 +213,12 @@ def test_bad_arguments_are_refused_before_training(fit, recipe, train, tmp_path)
         fit_members([Member(key, recipe, tmp_path)] * 2, train)
     with pytest.raises(ValueError, match="epochs must be"):
         recipe.replace(epochs=0)
+
+
+def test_a_model_and_its_heirs_remember_what_they_were_trained_on(fit, train, tmp_path):
+    first, second, rest = (train.take(np.arange(start, len(train), 3)) for start in range(3))
+    fit(train=first).save(tmp_path / "parent")
+    heir = fit(train=second, start=dc.load(tmp_path / "parent"))
+    dc.Committee([heir, heir]).save(tmp_path / "heirs")
+    seen = dc.load(tmp_path / "heirs").seen
+    assert seen.covers(first).all() and seen.covers(second).all() and not seen.covers(rest).any()

@@ -33,6 +33,7 @@ def of_reading(reading: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Ignored": str(reading.get("ignore", "")),
         "Radius": f"{reading['radius']:g} pixels" if "radius" in reading else "",
+        "Resizing": "the middle is cut out, with no margins" * reading.get("crop", False),
         "File values": " to ".join(f"{value:g}" for value in reading.get("value_range", ())),
     }
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = """
   deepconv show model
+  deepconv show hf:timm/resnet18.a1_in1k
   deepconv show photos --png=sheet.png
   deepconv show slides --png=sheet.png --ignore=255    # images with their masks"""
 
@@ -26,7 +27,7 @@ _IMAGES_OF_A_CLASS = 12
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", type=flags.source, metavar="source", help=f"a model's folder, or {flags.DATA_HELP}"
+        "data", type=flags.source, metavar="source", help=f"a model or hf:NAME, or {flags.DATA_HELP}"
     )
     parser.add_argument(
         "--png", type=flags.path, metavar="FILE", help="draw some labelled images, or the filters"
@@ -40,8 +41,11 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from deepconv.interchange import timm
+
     folder = Path(options.data)
-    if dc.training.runs.folders.is_finished(folder) or dc.training.runs.folders.holds_run(folder):
+    runs = dc.training.runs.folders
+    if runs.is_finished(folder) or runs.holds_run(folder) or timm.recognizes(folder):
         model = dc.load(folder)
         _show_model(model)
         figure = options.png and dc.plots.filters(model)
@@ -95,6 +99,7 @@ def _show_model(model: "dc.model.Predictor") -> None:
             handler.input_name: facts.size(model.input_shape, model.peak),
             "Classes": f"{len(model.classes):,}: {dc.data.names.listed(model.classes, 100)}",
             **facts.of_reading(first.reading),
+            "Licence": model.licence or "",
             "Committee": f"{len(model.members)} nets" * isinstance(model, dc.Committee),
         }
     )

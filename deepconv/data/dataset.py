@@ -52,7 +52,7 @@ class Dataset:
         comparable: Whether errors on it compare with published ones: it is `official`, or a known
             copy of all of that.
         reading: How the files were read, for a model to remember: any `ignore`, `radius`,
-            `palette`, `value_range` and `dimmest`.
+            `palette`, `value_range`, `dimmest` and `crop`.
         legend: How the classes look in mask files, to match them with a model's by colour.
 
     Example:

@@ -33,6 +33,7 @@ def load_splits(
     peak: int | None = None,
     value_range: Sequence[float] | None = None,
     dimmest: float | None = None,
+    crop: bool = False,
 ) -> Splits:
     """Reads the training, validation and test sets of a source.
 
@@ -47,6 +48,7 @@ def load_splits(
         value_range: The values of floating-point files that become 0 and `peak`. By default, from
             the training set; the result has it in `reading`.
         dimmest: As for `load_test`, to go on training a model.
+        crop: Whether an image of other proportions loses its ends, instead of getting margins.
 
     Raises:
         ValueError: Naming every file that cannot be read, or what else is wrong with the data.
@@ -56,7 +58,7 @@ def load_splits(
         >>> load_splits("mnist_sample").test
         Dataset('MNIST (embedded sample)': 1,000 images of 28x28x1 uint8, 10 classes)
     """
-    wishes = Wishes(_as_size(size), maps, peak, value_range, dimmest)
+    wishes = Wishes(_as_size(size), maps, peak, value_range, dimmest, crop=crop)
     return for_training(source, _read(source, data_dir, wishes))
 
 
@@ -88,6 +90,7 @@ def load_test(
     peak: int = 255,
     value_range: Sequence[float] | None = None,
     dimmest: float | None = None,
+    crop: bool = False,
     data_dir: PathLike | None = None,
 ) -> Dataset:
     """Reads what to evaluate a model on: the test set, else the validation set, else everything.
@@ -98,10 +101,12 @@ def load_test(
         peak: The model's `peak`.
         value_range: `model.reading.get("value_range")`, for floating-point files.
         dimmest: `model.reading.get("dimmest")`, by which 12-bit files are refused for 16 bits.
+        crop: `model.reading.get("crop", False)`.
         data_dir: As for `load_splits`.
     """
     limits.check_input_shape(shape)
-    wishes = Wishes((shape[0], shape[1]), shape[2], peak, value_range, dimmest, is_test=True)
+    size = shape[0], shape[1]
+    wishes = Wishes(size, shape[2], peak, value_range, dimmest, is_test=True, crop=crop)
     (dataset,) = _read(source, data_dir, wishes, only_last=True).values()
     return dataset
 

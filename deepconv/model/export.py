@@ -51,7 +51,7 @@ def to_onnx(
         tiling = onnx.Tiling(area, size[0] // 2, channels, len(classes))
         one, shape = functools.partial(_scan, tiling), tiling.shape
     else:
-        metadata["resize"] = resize.method(*size)
+        metadata["resize"] = resize.method(*size, crop=reading.get("crop", False))
 
     def mean(images: jax.Array) -> jax.Array:
         each = [temperature.scaled(one(model, own, images), t) for model, own, t in members]

@@ -34,7 +34,8 @@ def load(folder: str | os.PathLike[str], *, net: Any = None) -> Model | Committe
     folder = Path(folder).expanduser()
     if timm.recognizes(folder) and not (folder / storage.DESCRIPTION).exists():
         found = timm.read(folder)
-        return Model(found.net, found.variables, found.shape, found.classes, licence=found.licence)
+        parts = found.net, found.variables, found.shape, found.classes
+        return Model(*parts, reading={"crop": True}, licence=found.licence)  # as it was trained
     description = storage.read_description(folder)
     try:
         weights = storage.read_weights(folder, description)

@@ -255,7 +255,7 @@ class Model(Predictor):
         draws: How many passes are averaged, where inference samples.
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
-        reading: How its training labels were read: any `ignore`, `radius` and `palette`.
+        reading: How its training files were read: any `ignore`, `radius`, `palette` and `crop`.
         temperature: What `deepconv.calibrate` divides the log-probabilities by.
         licence: That of the pretrained weights that it holds or was trained from, if any.
         seen: A record of the images that it and its ancestors were trained on, if that is known.

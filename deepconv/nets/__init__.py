@@ -13,6 +13,7 @@ from deepconv.nets.layers.activations import (
     Sigmoid,
     Tanh,
 )
+from deepconv.nets.layers.concatenate import Concatenate
 from deepconv.nets.layers.dropconnect import DropConnect, MeanDropConnect
 from deepconv.nets.layers.fitted import Standardize, SubtractMean, Whiten, Zca
 from deepconv.nets.layers.lenet import Rbf, Subsample, TableConv
@@ -39,6 +40,7 @@ __all__ = [
     "NAMED",
     "AveragePool",
     "BatchNorm",
+    "Concatenate",
     "Conv",
     "Dense",
     "DrawnPool",

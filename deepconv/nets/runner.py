@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 
 from deepconv.backend import fusion
+from deepconv.nets import sequence
 from deepconv.nets.layer import Layer
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ def run(steps: Sequence[Named], x: jax.Array, scope: "Scope") -> jax.Array:
         fusible = vars(type(layer)).get("fusible")  # a subclass is run as written
         x = scope.child(name)(layer, fusion.defer(x) if fusible else fusion.computed(x))
     return fusion.computed(x)
+
+
+def run_branch(layers: Sequence[Layer], x: jax.Array, scope: "Scope") -> jax.Array:
+    """Applies some layers that a block holds, as they are written."""
+    steps = sequence.with_activations(layers, ends_in_output=False)
+    return run(with_names(steps, ends_in_output=False), x, scope)
 
 
 def _joined_at_test(steps: Sequence[Named]) -> list[Named]:

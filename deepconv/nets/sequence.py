@@ -43,6 +43,11 @@ def read_layer(token: str) -> Layer:
     raise ValueError(f"{token!r} is not a layer. Layers are joined by dashes, and are: {known}")
 
 
+def read_branches(text: str) -> tuple[tuple[Layer, ...], ...]:
+    """The runs of layers between the plus signs of a block."""
+    return tuple(tuple(map(read_layer, split_tokens(run))) for run in split_tokens(text, "+"))
+
+
 def spell(layers: Sequence[Layer]) -> str:
     """The notation of `layers`."""
     return "-".join(map(str, layers))

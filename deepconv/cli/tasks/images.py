@@ -15,8 +15,9 @@ Row = tuple[str | float, ...]
 
 
 def scale_of(model: "dc.model.Predictor") -> dict[str, Any]:
-    """The arguments by which files are read on the scale that `model` was trained on."""
-    return {"peak": model.peak} | {n: model.reading.get(n) for n in ("value_range", "dimmest")}
+    """The arguments by which files are read as those that `model` was trained on were."""
+    scale = {"peak": model.peak} | {n: model.reading.get(n) for n in ("value_range", "dimmest")}
+    return scale | ({"crop": True} if model.reading.get("crop") else {})
 
 
 class Handler:

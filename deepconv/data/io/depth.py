@@ -159,6 +159,7 @@ class Wishes(NamedTuple):
     value_range: Sequence[float] | None = None
     dimmest: float | None = None
     is_test: bool = False  # Test images say nothing of how dim the training images were.
+    crop: bool = False
 
     def depth(self, traits: Counter[Traits]) -> Depth:
         """The depth that loses nothing of images with these traits, where none was wished for."""

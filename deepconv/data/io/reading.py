@@ -25,6 +25,7 @@ def read_images(
     peak: int = 255,
     value_range: Sequence[float] | None = None,
     dimmest: float | None = None,
+    crop: bool = False,
 ) -> np.ndarray:
     """Reads image files into the very array that training on them would get.
 
@@ -37,6 +38,8 @@ def read_images(
         peak: The model's `peak`.
         value_range: `model.reading.get("value_range")`, for floating-point files.
         dimmest: `model.reading.get("dimmest")`, by which 12-bit files are refused for 16 bits.
+        crop: `model.reading.get("crop", False)`: whether an image fills the shape and loses its
+            ends, instead of getting margins.
 
     Returns:
         (count, height, width, channels): uint8, or uint16 if `peak` is over 255.
@@ -44,7 +47,7 @@ def read_images(
     Raises:
         ValueError: Naming every file that cannot be read.
     """
-    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest))
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest), crop)
     files, traits = ImageFiles(on_disk(as_list(paths)), form), Counter[Traits]()
     _, images = files.read(range(len(files)), traits)
     form.depth.check_brightness(traits)
@@ -58,13 +61,14 @@ def read_in_parts(
     peak: int = 255,
     value_range: Sequence[float] | None = None,
     dimmest: float | None = None,
+    crop: bool = False,
 ) -> Iterator[tuple[Sequence[PathLike], np.ndarray]]:
     """Like `read_images`, in bounded memory: yields some of the paths with their images.
 
     Raises:
         ValueError: After all that can be read has been yielded, naming every other file.
     """
-    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest))
+    form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest), crop)
     files = ImageFiles(on_disk(paths), form)
     traits: Counter[Traits] = Counter()
     problems: list[str] = []

@@ -1,6 +1,7 @@
 """Brings images of any size to the form that a network takes."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class Form:
     def shape(self) -> tuple[int, ...]:
         return (*self.size, self.depth.channels)
 
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What a model must remember of this, beside its shape and peak."""
+        return self.depth.reading | ({"crop": True} if self.crop else {})
+
     def fit(self, pixels: np.ndarray) -> np.ndarray:
         """Converts one image, (height, width, channels), keeping its proportions."""
         pixels = self.depth.checked(pixels)
@@ -43,11 +49,21 @@ class Form:
         return self.depth.convert(pixels)
 
 
-def method(height: int, width: int) -> str:
+def method(height: int, width: int, *, crop: bool = False) -> str:
     """How a file is brought to this size, in words, for those who have only an exported model."""
-    return (
+    decoding = (
         f"Decode a JPEG after Pillow's Image.draft(None, ({max(height, width)},) * 2). Turn the"
-        " image upright as EXIF says, and lay it on white if it is transparent. Multiply its height"
+        " image upright as EXIF says, and lay it on white if it is transparent."
+    )
+    if crop:
+        return (
+            f"{decoding} Multiply {height} and {width} by min(height / {height}, width / {width}),"
+            " round them (halves to even), and cut that many rows and columns from its middle,"
+            " leaving the odd pixel below and to the right. Resize that part to"
+            f" {height} rows and {width} columns with Pillow's antialiased Image.BILINEAR."
+        )
+    return (
+        f"{decoding} Multiply its height"
         f" and width by min({height} / height, {width} / width), round them (halves to even), and"
         " resize it with Pillow's antialiased Image.BILINEAR. Put it in the middle of"
         f" {height} rows and {width} columns, with the odd pixel below and to the right. Fill the"

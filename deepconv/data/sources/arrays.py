@@ -64,7 +64,7 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
     if wishes == Wishes():
         return dataset
     depth = wishes.over(Depth(dataset.image_shape[2], dataset.peak))
-    form = Form(wishes.size or dataset.image_shape[:2], depth)
+    form = Form(wishes.size or dataset.image_shape[:2], depth, wishes.crop)
     if depth.dimmest:
         depth.check_brightness(traits_in(dataset))
     depth = depth.including([dataset.reading.get("dimmest")] if depth.peak > 255 else [])
@@ -83,8 +83,9 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
     except ValueError as error:
         raise ValueError(f"{dataset} does not suit the shape {form.shape}: {error}.") from None
     source = dataset.source + ("" if is_same_form else f" (as {'x'.join(map(str, form.shape))})")
+    reading = dataclasses.replace(form, depth=depth).reading
     return dataclasses.replace(
-        dataset.named(source), images=images, peak=depth.peak, reading=depth.reading
+        dataset.named(source), images=images, peak=depth.peak, reading=reading
     )
 
 

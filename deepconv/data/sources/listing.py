@@ -64,11 +64,11 @@ def read_listings(
     sample = splits.spread(labels[first], _FILES_SURVEYED).tolist()
     traits = Counter(listings[first].encoded.each(sample, _survey, []))
     size = wishes.size or (_typical_size(traits) if traits else (1, 1))
-    form = Form(size, wishes.depth(traits))
+    form = Form(size, wishes.depth(traits), wishes.crop)
 
     images: dict[str, np.ndarray | ImageFiles] = {}
     images[first], traits, problems = _read(listings[first].encoded, form)
-    surveyed, form = form, Form(size, wishes.depth(traits))
+    surveyed, form = form, Form(size, wishes.depth(traits), wishes.crop)
     if form.depth._replace(dimmest=None) != surveyed.depth._replace(dimmest=None):
         # The sample missed the few files that are in colour or brighter.
         del images[first]
@@ -88,7 +88,7 @@ def read_listings(
             source,
             peak=form.depth.peak,
             files=one.encoded.names,
-            reading=form.depth.reading,
+            reading=form.reading,
         )
         for split, one in listings.items()
     }

@@ -34,9 +34,9 @@ class Residual(Layer):
     name = "residual"
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        branch = _run(self.layers, x, scope)
+        branch = runner.run_branch(self.layers, x, scope)
         if self.shortcut:
-            x = scope.child(SHORTCUT)(functools.partial(_run, self.shortcut), x)
+            x = scope.child(SHORTCUT)(functools.partial(runner.run_branch, self.shortcut), x)
         return x + branch
 
     @property
@@ -82,10 +82,7 @@ class Residual(Layer):
     def read(cls, token: str) -> Self | None:
         if not (token[:2].upper() == "R(" and token.endswith(")")):
             return None
-        branch, *shortcuts = (
-            tuple(map(sequence.read_layer, sequence.split_tokens(path)))
-            for path in sequence.split_tokens(token[2:-1], "+")
-        )
+        branch, *shortcuts = sequence.read_branches(token[2:-1])
         if len(shortcuts) > 1:
             raise ValueError(f"{token} has several shortcuts; a block takes one plus sign")
         return cls(branch, shortcut=shortcuts[0] if shortcuts else ())
@@ -93,7 +90,3 @@ class Residual(Layer):
 
 def _steps(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     return sequence.with_activations(layers, ends_in_output=False)
-
-
-def _run(layers: Sequence[Layer], x: jax.Array, scope: "Scope") -> jax.Array:
-    return runner.run(runner.with_names(_steps(layers), ends_in_output=False), x, scope)

@@ -1,0 +1,1 @@
+"""Transfer learning: a new last layer on a pretrained net's features, and then fine-tuning."""

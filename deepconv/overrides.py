@@ -75,11 +75,11 @@ def read(text: str, annotation: Any, name: str, old: Any = None) -> Any:
     classes = tuple(typing.get_origin(choice) or choice for choice in choices)
     if text.lower() == "none" and types.NoneType in classes:
         return None
+    value = _literal(text)
     for choice, kind in zip(choices, classes, strict=True):
-        if kind in (tuple, Sequence):
+        if kind in (tuple, Sequence) and not (type(value) is int and int in classes):
             (item, *_), inner = typing.get_args(choice) or (Any,), _unbracketed(text)
             return tuple(read(each, item, name) for each in split(inner) if each.lower() != "none")
-    value = _literal(text)
     if Any in classes or type(value) in classes or (type(value) is int and float in classes):
         return value
     if str in classes:

@@ -75,6 +75,15 @@ COMMITTEES = [
     ),
 ]
 
+_BRIEF = tuple(
+    _COLUMNS[name].replace(epochs=10) for name in ("original", "W12", "W14", "W16", "W18")
+)
+DISTILLATION = [
+    Row("distillation/member", None, _BRIEF[0]),
+    Row("distillation/committee", None, _BRIEF),
+    Row("distillation/student", None, _BRIEF[0], teachers=_BRIEF),
+]
+
 FERGUS = stochastic_pooling.Family(classes=10)
 POOLING = [
     FERGUS.row("pooling/stochastic", "stochastic", (0.33, 0.47), curve=True),
@@ -118,6 +127,7 @@ EXPERIMENT = Experiment(
         *DEPTH,
         *COLUMNS,
         *COMMITTEES,
+        *DISTILLATION,
         *POOLING,
         *REDUCED,
         *OTHER_NETS,

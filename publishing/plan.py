@@ -84,7 +84,7 @@ def missing(wanted: Iterable[Batch], root: Path) -> Iterator[Batch]:
             key, recipes = (batch.experiment, row.name, batch.budget), row.recipes(batch.budget)
             if recipes and seeds_had.get(key, 0) < batch.seeds:
                 seeds_had[key] = batch.seeds
-                nets = recipes, row.data, row.train_size, row.pretrain
+                nets = recipes, row.data, row.train_size, row.pretrain, row.teachers
                 sharing.setdefault(nets, []).append(row.name)
         for names in sharing.values():
             yield batch._replace(rows=",".join(names))

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import re
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
     import flax.linen as nn
 
 
+def mode_flags(train: bool, among: Container[Any] | None = None) -> dict[str, bool]:
+    """The names under which modules take their mode, with their values."""
+    flags = dict.fromkeys(("train", "training", "is_training"), train)
+    flags |= dict.fromkeys(("deterministic", "use_running_average"), not train)
+    return {name: value for name, value in flags.items() if among is None or name in among}
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LinenModule(Net):
     """A Linen module from images to logits. Its own attributes show through, such as `apply`."""
@@ -24,9 +32,7 @@ class LinenModule(Net):
 
     def as_linen(self, mode: Mode) -> Linen:
         accepted = inspect.signature(type(self.module).__call__).parameters
-        flags = dict.fromkeys(("train", "training", "is_training"), mode.train)
-        flags |= dict.fromkeys(("deterministic", "use_running_average"), not mode.train)
-        given = {name: value for name, value in flags.items() if name in accepted}
+        given = mode_flags(mode.train, accepted)
         return self.module, lambda module, images: module(images, **given)
 
     def output_shape(self, shape: Shape) -> Shape:

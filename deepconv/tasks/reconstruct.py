@@ -32,6 +32,7 @@ class Reconstruct(Task):
     noise: float = 0.0
 
     activation = "identity"
+    mixes = False
     kind = "reconstruct"
 
     def __post_init__(self) -> None:

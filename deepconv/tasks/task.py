@@ -47,10 +47,12 @@ class Task(settings.Registered):
         activation: What turns the net's outputs into predictions: "softmax", "sigmoid" or
             "identity". Committees and test-time augmentation average the predictions.
         scans: Whether the model classifies the window around each pixel of images of any size.
+        mixes: Whether a target is for the whole image, so that mixup and CutMix can weigh losses.
     """
 
     activation = "softmax"
     scans = False
+    mixes = True
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """The loss of each example, from the net's outputs (the logits) and the labels."""

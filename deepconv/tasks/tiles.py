@@ -45,6 +45,7 @@ class PixelTask(Task):
     symmetric: bool = False
 
     scans = True
+    mixes = False
 
     def __post_init__(self) -> None:
         for name in ("tile", "stride"):

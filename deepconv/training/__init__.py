@@ -5,7 +5,7 @@ from deepconv.training.cross_validation import CrossValidation, cross_validate
 from deepconv.training.distributed import cluster
 from deepconv.training.fit import fit, fit_committee, fit_members
 from deepconv.training.optim.optimizers import SGD, Adam, Muon, Optimizer, Ramp
-from deepconv.training.optim.schedules import Exponential, Linear, Schedule, Steps
+from deepconv.training.optim.schedules import Cosine, Exponential, Linear, Schedule, Steps
 from deepconv.training.presets.classification import default_recipe, hold_out
 from deepconv.training.presets.pixels import pixel_recipe
 from deepconv.training.recipe import Recipe
@@ -14,6 +14,7 @@ from deepconv.training.runs.member import Member
 __all__ = [
     "SGD",
     "Adam",
+    "Cosine",
     "CrossValidation",
     "EarlyStopping",
     "Epoch",

@@ -123,20 +123,25 @@ class _Loop:
 
     def finish_epoch(self, epoch: int) -> None:
         """Records `epoch`, tells the callbacks, and finishes the runs for which it is the last."""
-        fetch = functools.cache(lambda: self._placement.get(self._state.variables))
+        fetch = functools.cache(
+            lambda: self._placement.get((self._state.variables, self._state.average))
+        )
+        variables = functools.cache(lambda at: self._runs[at].model_variables(*fetch()[at]))
         ending = [
             place
             for place, run in self.unfinished.items()
-            if self._report(run, epoch, lambda at=place: fetch()[at]) or epoch == run.recipe.epochs
+            if self._report(run, epoch, functools.partial(variables, place))
+            or epoch == run.recipe.epochs
         ]
         lines = [run.history[-1] for run in self.unfinished.values()]
         self._progress.finish_epoch(lines, last=len(ending) == len(lines))
         for run in self._runs:
             run.begun_epoch = BegunEpoch()
-        states = self._fetch() if ending else {}
+        if ending:
+            self._fetch()  # refuses weights that are not finite
         for place in ending:  # its steps go on while others need them, but no longer count
             run = self.unfinished.pop(place)
-            self.models[run] = run.finish(states[run].variables)
+            self.models[run] = run.finish(variables(place))
 
     def _report(self, run: Run, epoch: int, variables: Callable[..., Any]) -> bool:
         """Adds a line to the history of `run`. Returns whether a callback stops it."""
@@ -194,6 +199,7 @@ class _Stepper:
     def __init__(self, placement: Placement, run: Run) -> None:
         key = placement.layout, run.program
         self._advance = run.shared.get(key, lambda: placement.advance(run.program))
+        self._teacher = placement.put_shared(run.teacher_variables)
         self._spans_processes = placement.spans_processes
         self.metric_names: list[str] = []
         self._compiled: Any = None
@@ -207,18 +213,20 @@ class _Stepper:
             result = self._run_compiled(jax.tree.map(jnp.copy, carry), call)  # it is donated
         if any(jnp.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
             with jax.disable_jit():
-                self._advance(carry, *call)
+                self._advance(carry, *call, self._teacher)
         return result
 
     def _run_compiled(self, carry: Any, call: input_pipeline.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
             options = ops.compiler_options()
-            self._compiled = compilation.compiled(self._advance, carry, *call, options=options)
+            self._compiled = compilation.compiled(
+                self._advance, carry, *call, self._teacher, options=options
+            )
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began
-        carry, names = self._compiled(carry, *call)
+        carry, names = self._compiled(carry, *call, self._teacher)
         self.metric_names = sorted(names)
         return carry
 

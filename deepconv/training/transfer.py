@@ -1,7 +1,6 @@
 """Starts a network from a trained model's weights, for the same classes or for new ones."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,11 +57,3 @@ def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> 
 
     leaves = [choose(name, new) for name, new in weights.named_arrays(fresh).items()]
     return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
-
-
-def fingerprint(model: Model) -> str:
-    """A hash of all that `carry_over` takes from `model`."""
-    hasher = hashlib.sha256(ascii(model.classes).encode())
-    for array in weights.named_arrays(model.variables).values():
-        hasher.update(array.tobytes())
-    return hasher.hexdigest()[:12]

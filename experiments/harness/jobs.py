@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import warnings
 import zlib
 
@@ -29,6 +30,7 @@ class Job:
         comparable: Whether that is the whole of the set that the row's published error is for.
         seeds: The nets of each seed.
         pretraining: For each net that starts from another, that other. It trains on `whole`.
+        teachers: For each net that is distilled, the members of its teacher.
         heading: The fields of a record that say what was run.
     """
 
@@ -41,11 +43,17 @@ class Job:
     comparable: bool
     seeds: list[list[Member]]
     pretraining: dict[Member, Member]
+    teachers: dict[Member, list[Member]]
     heading: Record
 
     @property
     def members(self) -> list[Member]:
         return [member for seed in self.seeds for member in seed]
+
+    @property
+    def forerunners(self) -> list[Member]:
+        """The nets that its own start from or learn from."""
+        return [*self.pretraining.values(), *itertools.chain(*self.teachers.values())]
 
     @property
     def official(self) -> bool:
@@ -71,19 +79,32 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     train = whole.limit(row.train_size or len(whole))
     # Other data, or a part of a published set, may have other classes than the row was written for.
     stands_in = not comparable and (request.data or catalogue.find(str(own)))
-    recipes = [
-        _for_classes(recipe, request, train) if stands_in else request.recipe(recipe)
-        for recipe in row.recipes(request.budget)
-    ]
+
+    def adapted(recipe: dc.Recipe, request: Request) -> dc.Recipe:
+        return _for_classes(recipe, request, train) if stands_in else request.recipe(recipe)
+
+    recipes = [adapted(recipe, request) for recipe in row.recipes(request.budget)]
+    # A sweep of the student's settings keeps its teacher.
+    teaching = [adapted(each, dataclasses.replace(request, set=())) for each in row.teachers]
     # Copies of a recipe are numbered across seeds, so that the five seeds of a single-net row are
     # the five copies in a committee, and each is trained once.
-    drawn: collections.Counter[dc.Recipe] = collections.Counter()
+    drawn: collections.Counter[tuple[dc.Recipe, bool]] = collections.Counter()
     pretraining: dict[Member, Member] = {}
+    teachers: dict[Member, list[Member]] = {}
+
+    def next_key(recipe: dc.Recipe, *, teaches: bool = False) -> jax.Array:
+        view = zlib.crc32(settings.digest(settings.describe(recipe.preprocess)).encode())
+        key = jax.random.fold_in(jax.random.key(drawn[recipe, teaches]), view)
+        drawn[recipe, teaches] += 1
+        return key
 
     def member(recipe: dc.Recipe) -> Member:
-        view = zlib.crc32(settings.digest(settings.describe(recipe.preprocess)).encode())
-        key = jax.random.fold_in(jax.random.key(drawn[recipe]), view)
-        drawn[recipe] += 1
+        key = next_key(recipe)
+        if teaching:
+            nets = [filed(Member(next_key(each, teaches=True), each), train) for each in teaching]
+            student = filed(Member(key, recipe), train, teacher=[n.identity(train) for n in nets])
+            teachers[student] = nets
+            return student
         if not row.pretrain:
             return filed(Member(key, recipe), train)
         first = filed(Member(key, request.recipe(row.pretrain)), whole)
@@ -98,6 +119,7 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
     seeds = [[member(recipe) for recipe in recipes] for _ in range(request.seeds)]
     nets = [net.identity(train) for net in seeds[0]]
     nets += [pretraining[seeds[0][0]].identity(whole)] if pretraining else []
+    nets += [net.identity(train) for net in teachers.get(seeds[0][0], ())]
     heading = {
         "experiment": experiment.name,
         "row": row.name,
@@ -108,7 +130,17 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
         "recipes": records.recipes_hash(row, request.budget),
     }
     return Job(
-        experiment, row, request, whole, train, test, comparable, seeds, pretraining, heading
+        experiment,
+        row,
+        request,
+        whole,
+        train,
+        test,
+        comparable,
+        seeds,
+        pretraining,
+        teachers,
+        heading,
     )
 
 

@@ -129,7 +129,7 @@ def verdict(record: Record) -> str:
 
 def recipes_hash(row: Row, budget: str) -> str:
     """A short hash of a row's recipes, by which a record is known to be out of date."""
-    recipes = filter(None, (*row.recipes(budget), row.pretrain))
+    recipes = filter(None, (*row.recipes(budget), row.pretrain, *row.teachers))
     tuning = row.tuning if budget == "fast" else ()
     return settings.digest([*(recipe.describe() for recipe in recipes), *tuning])
 

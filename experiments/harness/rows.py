@@ -29,6 +29,7 @@ class Row:
         data: The data set, if it is not the experiment's.
         train_size: Trains on only so many examples.
         pretrain: Trains the weights that each net starts from, on all the training images.
+        teachers: The committee that each seed's net is distilled from. It trains first.
         test_pooling: The arguments of `Model.with_pooling`: a kind and a number of samples.
         top: Also reports the error of this many guesses.
         curve: Whether to score the test set after every epoch, for the convergence figure only.
@@ -49,11 +50,16 @@ class Row:
     data: Data | None = None
     train_size: int | None = None
     pretrain: Recipe | None = None
+    teachers: tuple[Recipe, ...] = ()
     test_pooling: tuple[str, int] | None = None
     top: int | None = None
     curve: bool = False
     sweep: tuple[str, float] | None = None
     figures: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.pretrain and self.teachers:
+            raise ValueError(f"{self.name} may have pretrain or teachers, but not both")
 
     @property
     def table(self) -> str:

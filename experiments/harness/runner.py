@@ -84,7 +84,7 @@ def _plan(job: Job, known: Sequence[Record], device: str) -> _Plan:
     new = job.seeds[done:]
     # Only a net's folder shows whether its code has changed. So a record never stands alone, and
     # stands for nets that are gone only if no code of the user's trained them.
-    recipes = tuple(member.recipe for member in (*job.members, *job.pretraining.values()))
+    recipes = tuple(member.recipe for member in (*job.members, *job.forerunners))
     if len(stored) == done or ((stored or new) and _is_built_in(recipes)):
         return _Plan(job, earlier, stored, new)
     return _Plan(job, None, [], job.seeds)

@@ -36,12 +36,17 @@ def train(job: Job, seeds: Sequence[Sequence[Member]]) -> list[Trained]:
             starts = fit_members(first, job.whole, **options) if first else []
             for number, start in enumerate(starts):
                 members[number] = dataclasses.replace(members[number], start=start)
+            for number, member in enumerate(members):
+                if teachers := job.teachers.get(member):
+                    teacher = dc.Committee(fit_members(teachers, job.train, **options))
+                    recipe = member.recipe.replace(teacher=teacher)
+                    members[number] = dataclasses.replace(member, recipe=recipe)
             validation = job.test if job.curve else None
             models = fit_members(
                 members, job.train, validation=validation, per_device=request.per_device, **options
             )
     except (ValueError, FileExistsError) as error:
-        if any(str(member.workdir) in str(error) for member in members + first):
+        if any(str(member.workdir) in str(error) for member in members + job.forerunners):
             error.add_note(f"To train {job.row.name} anew, add --again, or pass again=True")
         raise
     size = len(seeds[0])
@@ -58,7 +63,7 @@ def is_finished(member: Member) -> bool:
 def discard(job: Job) -> None:
     """Empties the folders of the job's nets."""
     with _sole_trainer(job.members, job.request.deadline):
-        for member in (*job.members, *job.pretraining.values()):
+        for member in (*job.members, *job.forerunners):
             for path in member.workdir.glob("*") if member.workdir else ():
                 if path.is_dir():
                     shutil.rmtree(path)

@@ -32,6 +32,10 @@ class Placement:
         """Moves the examples to the devices. The networks on a device share one copy."""
         raise NotImplementedError
 
+    def put_shared(self, tree: Any) -> Any:
+        """Gives every device a copy of what all the networks read."""
+        raise NotImplementedError
+
     def get(self, placed: Any) -> list[Any]:
         """The inverse of `put`, as NumPy arrays that outlive the donation of `placed`."""
         raise NotImplementedError
@@ -60,6 +64,9 @@ class OneNetwork(Placement):
 
     def put_examples(self, by_device: Sequence[Any]) -> Any:
         return self.put(by_device)
+
+    def put_shared(self, tree: Any) -> Any:
+        return self.put([tree])
 
     def get(self, placed: Any) -> list[Any]:
         return [jax.tree.map(np.array, jax.device_get(placed))]
@@ -95,20 +102,22 @@ class SideBySide(Placement):
 
         return jax.tree.map(stack, *by_device)
 
+    def put_shared(self, tree: Any) -> Any:
+        return self.put_examples([tree] * len(self._devices))
+
     def get(self, placed: Any) -> list[Any]:
         host = jax.device_get(placed)
         places = np.ndindex(len(self._devices), self._per_device)
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), host) for at in places]
 
     def advance(self, program: step.Program) -> Any:
-        advance = functools.partial(step.advance, program)
-
-        def on_device(carry: Any, order: jax.Array, examples: Any, span: jax.Array | None) -> Any:
+        def on_device(carry: Any, order: jax.Array, examples: Any, span: Any, teacher: Any) -> Any:
+            advance = functools.partial(step.advance, program, teacher=teacher)
             if self._per_device > 1:
                 return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
             # Without vmap, a network that has a device to itself takes the steps of a lone one.
             alone = jax.tree.map(lambda leaf: leaf[0], (carry, order))
             return jax.tree.map(lambda leaf: leaf[None], advance(*alone, examples, span))
 
-        axes = (0, 0, 0, None)
+        axes = (0, 0, 0, None, 0)
         return jax.pmap(on_device, "device", in_axes=axes, devices=self._devices, donate_argnums=0)

@@ -21,9 +21,7 @@ class Schedule(Registered):
 
 
 @dataclasses.dataclass(frozen=True)
-class Linear(Schedule):
-    """Rises from 0 over the share `warmup`, then falls to `final` at the share `until`."""
-
+class _RiseAndFall(Schedule):
     final: float = 0.0
     warmup: float = 0.0
     until: float = 1.0
@@ -35,7 +33,23 @@ class Linear(Schedule):
     def __call__(self, done: jax.Array) -> jax.Array:
         fallen = jnp.clip((done - self.warmup) / (self.until - self.warmup), 0, 1)
         risen = jnp.minimum(done / self.warmup, 1) if self.warmup else 1
-        return risen * (1 + (self.final - 1) * fallen)
+        return risen * (1 + (self.final - 1) * self._curve(fallen))
+
+    def _curve(self, fallen: jax.Array) -> jax.Array:
+        return fallen
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(_RiseAndFall):
+    """Rises from 0 over the share `warmup`, then falls to `final` at the share `until`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Cosine(_RiseAndFall):
+    """As `Linear`, but it falls along half a cosine wave (Loshchilov and Hutter, 2017)."""
+
+    def _curve(self, fallen: jax.Array) -> jax.Array:
+        return (1 - jnp.cos(jnp.pi * fallen)) / 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from deepconv import compilation, nets, ops, settings
 from deepconv.data import Dataset
 from deepconv.model import Model
-from deepconv.training import transfer
+from deepconv.training import fingerprints
 from deepconv.training.optim import own_optimizer
 from deepconv.training.optim.optimizers import Optimizer
 from deepconv.training.recipe import Recipe
@@ -30,7 +30,7 @@ def describe(key_words: list[int], recipe: Recipe, data: Dataset, start: Model |
         text = _undescribed(recipe, data).as_text()
         identity[_SETTINGS_IN_CODE] = hashlib.sha256(text.encode()).hexdigest()[:12]
     if start is not None:
-        identity["weights to start from"] = transfer.fingerprint(start)
+        identity["weights to start from"] = fingerprints.of_weights(start)
     return identity
 
 

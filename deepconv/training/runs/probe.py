@@ -20,6 +20,7 @@ import numpy as np
 from deepconv import compilation, nets, ops, settings
 from deepconv.data import Dataset
 from deepconv.training import step
+from deepconv.training.methods import averaging, statistics
 
 Record = dict[str, Any]
 
@@ -45,6 +46,7 @@ class Probe:
     data: Dataset
     steps: int
     batch_size: int
+    teacher_variables: Any = dataclasses.field(default=None, compare=False)
 
     @functools.cached_property
     def record(self) -> Record:
@@ -110,16 +112,21 @@ class Probe:
             lowered = [compilation.lower(start, batch[0])]
             state = start.eval_shape(batch[0])
             lowered.append(compilation.lower(network, state, *batch))
-            lowered.append(compilation.lower(update, state, state.variables["params"]))
+            lowered.append(compilation.lower(update, state, program.trainable(state.variables)))
         return size, [start, network, update], "".join(each.as_text() for each in lowered)
 
-    def _batch(self, size: int, trial: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What the net starts on, images and targets. Noise has fewer ties than real images."""
+    def _batch(self, size: int, trial: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+        """What the net starts on, images, targets and any teacher. Noise has few ties."""
         shape = (size, *self.data.image_shape)
         images = np.random.RandomState(trial).randint(self.data.peak + 1, size=shape)
         images = images.astype(self.data.images.dtype)
         chosen = self._order.take(np.arange(size) + trial * size, mode="wrap")
-        return self.program.task.sample(images), images, self.data.labels[chosen]
+        return (
+            self.program.task.sample(images),
+            images,
+            self.data.labels[chosen],
+            self.teacher_variables,
+        )
 
     @functools.cached_property
     def _results(self) -> dict[str, list[str]]:
@@ -136,13 +143,13 @@ class Probe:
                 now = np.int32(trial * (self.steps - 1) // (_TRIALS - 1))
                 for name, value in network(state._replace(step=now), *batch).items():
                     results.setdefault(name, []).append(_summary(value))
-            update = compiled(update, state, state.variables["params"])
+            update = compiled(update, state, self.program.trainable(state.variables))
             results["the optimiser's update"] = [" ".join(self._updates(update, state))]
         return results
 
     def _updates(self, update: Any, state: step.State) -> Iterator[str]:
         """Summaries of a few steps in a row, and then of steps spread over the schedule."""
-        params = state.variables["params"]
+        params = self.program.trainable(state.variables)
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
         count = int(np.clip(_OPTIMIZER_BUDGET // max(size, 1), *_OPTIMIZER_STEPS))
         in_a_row = count // 4
@@ -178,14 +185,15 @@ def _start(program: step.Program, initializer: nets.Init, steps: int, sample: An
 
 
 def _network(
-    program: step.Program, state: step.State, sample: Any, images: Any, targets: Any
+    program: step.Program, state: step.State, sample: Any, images: Any, targets: Any, teacher: Any
 ) -> dict[str, Any]:
     weights = jnp.ones(len(images))
-    mean_loss = step.objective(program, state, images, targets, weights)
-    (loss, done), gradients = jax.value_and_grad(mean_loss, has_aux=True)(state.variables["params"])
+    mean_loss = step.objective(program, state, images, targets, weights, teacher)
+    params = program.trainable(state.variables)
+    (loss, done), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
     inputs, key = step.net_inputs(program, sample), jax.random.key(0)
     logits, _ = nets.forward(program.net, state.variables, inputs, train=False, key=key)
-    return {
+    results = {
         "the outputs in training": done.outputs,
         "the outputs in evaluation": logits,
         "the running statistics": done.changed,
@@ -193,6 +201,14 @@ def _network(
         "the metrics": step.sums(program.task, loss, done, weights)[1:],
         "the gradient": gradients,
     }
+    if program.ema:
+        results["the moving average"] = averaging.update(
+            program.ema, state.average, params, state.step
+        )
+        results["the average's statistics"] = statistics.of_batch(
+            program, state.variables, key, images, targets
+        )
+    return results
 
 
 def _update(program: step.Program, state: step.State, gradients: Any) -> tuple[Any, Any]:
@@ -202,7 +218,7 @@ def _update(program: step.Program, state: step.State, gradients: Any) -> tuple[A
         products = jax.tree.map(lambda x, slope: jnp.sum(x * (slope + x / 2)), params, gradients)
         return jnp.float32(sum(jax.tree.leaves(products)))
 
-    return step.descend(program, state, gradients, loss(state.variables["params"]), loss)
+    return step.descend(program, state, gradients, loss(program.trainable(state.variables)), loss)
 
 
 def _disturbed(path: Any, leaf: np.ndarray) -> np.ndarray:

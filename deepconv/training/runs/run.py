@@ -7,14 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from deepconv import compilation, image, nets, ops, settings
 from deepconv.data import Dataset
-from deepconv.model import Model, load, weights
+from deepconv.model import Model, Predictor, load, weights
 from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
 from deepconv.training.callbacks import EarlyStopping
+from deepconv.training.methods import distillation, freezing, statistics
+from deepconv.training.methods.mixing import Mixing
 from deepconv.training.runs import checkpoints, folders, identity
 from deepconv.training.runs.member import Member
 from deepconv.training.runs.probe import Probe
@@ -33,6 +36,7 @@ class Run:
         history: The metrics of each finished epoch.
         begun_epoch: The steps taken since.
         shared: What it has in common with the other members of its call.
+        teacher_variables: Those of each member of the recipe's teacher, if it has one.
         claimed: The member's folder, once this process is the one that writes it.
     """
 
@@ -57,6 +61,23 @@ class Run:
         task, net = self.recipe.task, self.recipe.net
         task.check(net.output_shape(seen), data)
         self.task, self.data = self.shared.get((task, net), lambda: task.prepare(net, data))
+        self._set_up_methods(seen)
+
+    def _set_up_methods(self, seen: nets.Shape) -> None:
+        """Fits them to the net and the data, and so refuses a misfit before any work."""
+        recipe, data = self.recipe, self.data
+        if recipe.cutmix and data.labels.ndim > 2:
+            raise ValueError("cutmix needs a target for the whole image, not for each pixel")
+        self._mixing = (
+            Mixing(recipe.mixup, recipe.cutmix) if recipe.mixup or recipe.cutmix else None
+        )
+        self._frozen = freezing.resolve(recipe.frozen, recipe.net, seen) if recipe.frozen else None
+        self._teacher, self.teacher_variables = None, None
+        if isinstance(model := recipe.teacher, Predictor):
+            self._teacher = distillation.teacher_for(
+                data, model, temperature=recipe.teacher_temperature, weight=recipe.teacher_weight
+            )
+            self.teacher_variables = [member.variables for member in model.members]
 
     @property
     def steps_per_epoch(self) -> int:
@@ -85,7 +106,9 @@ class Run:
         """The step to compile. Preprocessing is done once, ahead of it, where memory allows."""
         recipe = self.recipe
         fits = 4 * len(self.data) * math.prod(self.prepared_shape) <= CACHE_BYTES
-        ahead = bool(recipe.preprocess) and self.data.in_memory and fits
+        teachers = self._teacher.members if self._teacher else ()
+        alike = all((m.preprocess, m.peak) == (recipe.preprocess, self.data.peak) for m in teachers)
+        ahead = bool(recipe.preprocess) and self.data.in_memory and fits and alike
         return step.Program(
             recipe.net,
             preprocess=() if ahead else recipe.preprocess,
@@ -94,6 +117,11 @@ class Run:
             task=self.task,
             optimizer=recipe.optimizer,
             dtype=ops.compute_dtype(recipe.precision),
+            ema=recipe.ema,
+            clip_norm=recipe.clip_norm,
+            mixing=self._mixing,
+            frozen=self._frozen,
+            teacher=self._teacher,
         )
 
     @property
@@ -104,7 +132,14 @@ class Run:
     @property
     def _probe(self) -> Probe:
         recipe = self.recipe
-        probe = Probe(self._from_raw, recipe.init, self.data, self.steps, recipe.batch_size)
+        probe = Probe(
+            self._from_raw,
+            recipe.init,
+            self.data,
+            self.steps,
+            recipe.batch_size,
+            self.teacher_variables,
+        )
         return self.shared.get(probe, lambda: probe)
 
     def check_folder(self) -> None:
@@ -197,6 +232,29 @@ class Run:
         if folder := self.own_folder():
             place = {"epochs": len(self.history), "steps": self.begun_epoch.steps}
             checkpoints.save(folder / folders.CHECKPOINTS, self.pack(state), **place)
+
+    def model_variables(self, variables: nets.Variables, average: Any) -> nets.Variables:
+        """Those of a state that its model gets: any average, with statistics that fit it."""
+        if not self.recipe.ema:
+            return variables
+        variables = statistics.replaced(variables, weights.named({"params": average}))
+        if len(variables) == 1:
+            return variables
+        size = min(self.recipe.batch_size, len(self.data))
+        count = min(len(self.data) // size, math.ceil(statistics.EXAMPLES / size))
+        order = self.task.order(self._rng(0), self.data)[: count * size]
+        batches = [
+            (jax.random.fold_in(self.member.key, n), self.data.images[at], self.data.labels[at])
+            for n, at in enumerate(np.sort(np.reshape(order, (count, size))))
+        ]
+        measure = self.shared.get(
+            (statistics.of_batch, self._from_raw, size),
+            lambda: compilation.compiled(
+                compilation.jit(statistics.of_batch, self._from_raw), variables, *batches[0]
+            ),
+        )
+        each = [measure(variables, *batch) for batch in batches]
+        return statistics.replaced(variables, jax.tree.map(lambda *x: np.mean(x, 0), *each))
 
     def model(self, variables: nets.Variables) -> Model:
         """The model that `variables` make."""

@@ -1,0 +1,42 @@
+"""Holds some layers in evaluation mode during training, so that they use stored statistics."""
+
+import contextlib
+import contextvars
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from deepconv.nets.flax_module import mode_flags
+
+_HELD: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("held", default=())
+
+
+@contextlib.contextmanager
+def evaluating(paths: Collection[str]) -> Iterator[None]:
+    """A context in which the layers or submodules at `paths`, such as "block/norm0", are held."""
+    import flax.linen as nn
+
+    token = _HELD.set(paths)
+    try:
+        with nn.intercept_methods(_hold):
+            yield
+    finally:
+        _HELD.reset(token)
+
+
+def is_held(path: tuple[Any, ...]) -> bool:
+    """Whether the submodule at `path` is."""
+    return "/".join(map(str, path)) in _HELD.get()
+
+
+def _hold(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """Switches a Linen module, or a layer's `Scope`, whether its mode is attribute or argument."""
+    module = context.module
+    if context.method_name != "__call__" or not (module.path and is_held(module.path)):
+        return method(*args, **kwargs)
+    call = inspect.signature(type(module).__call__).bind(module, *args, **kwargs)
+    call.apply_defaults()
+    attributes = mode_flags(False, [name for name, x in vars(module).items() if x is not None])
+    vars(module).update(attributes)  # a bound module is a copy, for this pass alone
+    call.arguments.update(mode_flags(False, call.arguments.keys() - attributes.keys()))
+    return method(*call.args[1:], **call.kwargs)

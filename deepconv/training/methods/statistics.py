@@ -1,0 +1,56 @@
+"""Measures the batch statistics of weights that were never trained with, such as an average."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from deepconv import nets
+from deepconv.model import weights
+from deepconv.training import step
+
+EXAMPLES = 2048
+"""About how many training examples the statistics are measured on."""
+
+
+def of_batch(
+    program: step.Program, variables: nets.Variables, key: jax.Array, images: Any, targets: Any
+) -> dict[str, jax.Array]:
+    """By name, the value at which each running average would settle if this batch were repeated.
+
+    A layer keeps `new = momentum * old + (1 - momentum) * wanted`. The derivative of that is the
+    momentum, so one pass gives `wanted`, whatever the layer is and however slowly it forgets.
+    """
+    distort_key, net_key = jax.random.split(key)
+    images, _ = program.task.augment(
+        distort_key, program.distort, program.prepared(images), targets
+    )
+
+    def after_pass(values: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        _, changed = program.forward(replaced(variables, values), images, net_key, None)
+        return weights.named(changed)
+
+    stored = weights.named(variables)
+    # Fitted and frozen layers hand back the very arrays that they got. Scalars are counters.
+    old = {
+        name: stored[name]
+        for name, new in after_pass({}).items()
+        if new is not stored[name] and new.ndim and jnp.issubdtype(new.dtype, jnp.floating)
+    }
+    new, slopes = jax.jvp(after_pass, (old,), (jax.tree.map(jnp.ones_like, old),))
+    return {name: _settled(old[name], new[name], slopes[name]) for name in old}
+
+
+def replaced(variables: nets.Variables, values: dict[str, Any]) -> nets.Variables:
+    """`variables`, with new `values` for some of their names, in the types that they had."""
+    leaves = [
+        values[name].astype(leaf.dtype) if name in values else leaf
+        for name, leaf in weights.named(variables).items()
+    ]
+    return jax.tree.unflatten(jax.tree.structure(variables), leaves)
+
+
+def _settled(old: jax.Array, new: jax.Array, slope: jax.Array) -> jax.Array:
+    """Other state, such as spectral normalisation's vector, has no one momentum, and stays."""
+    is_average = (jnp.ptp(slope) == 0) & (slope < 1)
+    return jnp.where(is_average, old + (new - old) / (1 - slope), old)

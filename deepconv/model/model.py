@@ -32,6 +32,7 @@ class Predictor:
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read.
         temperature: What `deepconv.calibrate` divides the log-probabilities by; else 1.
+        licence: That of the pretrained weights that it holds or was trained from, if any.
     """
 
     members: tuple["Model", ...]
@@ -42,6 +43,7 @@ class Predictor:
     task: tasks.Task | None
     reading: Mapping[str, Any]
     temperature: float
+    licence: str | None
 
     @property
     def trained_for(self) -> tasks.Task:
@@ -97,14 +99,14 @@ class Predictor:
     ) -> np.ndarray:
         """What `predict` gives for the window around every pixel, without repeating shared work.
 
-        Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `side // 2` of
+        Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `size // 2` of
         its window.
 
         Args:
             picture: One raw image of any size, (height, width, channels).
             symmetric: Whether to average over the flips and quarter turns of each window. By
                 default, as the task says.
-            tile: The side of the pieces that are scanned. It changes only speed and memory.
+            tile: The size of the tiles that are scanned. It changes only speed and memory.
             precision: As for `predict`.
 
         Returns:
@@ -149,7 +151,8 @@ class Predictor:
             "peak": self.peak,
             "pixel_type": self.pixel_type,
             "members": [
-                storage.describe(m.inference, m.history, m.temperature) for m in self.members
+                storage.describe(m.inference, m.history, m.temperature, m.licence)
+                for m in self.members
             ],
         }
         # Not with the members, which must stay equal to those in a committee's run folders.
@@ -176,6 +179,7 @@ class Predictor:
         self.trained_for.check_predicts()
         members = [export.Member(m.inference, m.variables, m.temperature) for m in self.members]
         extras = self.trained_for.export_metadata(self)
+        extras |= {"licence": self.licence} if self.licence else {}
         content = export.to_onnx(
             members, self._mean_temperature, self.classes, self.reading, extras
         )
@@ -218,6 +222,7 @@ class Model(Predictor):
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read: any `ignore`, `radius` and `palette`.
         temperature: What `deepconv.calibrate` divides the log-probabilities by.
+        licence: That of the pretrained weights that it holds or was trained from, if any.
     """
 
     net: nets.Net
@@ -233,6 +238,7 @@ class Model(Predictor):
     task: tasks.Task | None = None
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     temperature: float = 1.0
+    licence: str | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(  # past the guard of a frozen dataclass
@@ -288,7 +294,8 @@ class Model(Predictor):
 
     def __repr__(self) -> str:
         (name,), size = self.net.stored().values(), "x".join(map(str, self.input_shape))
-        return f"Model({name}: {size} images, {len(self.classes):,} classes)"
+        licence = f", licence {self.licence}" if self.licence else ""
+        return f"Model({name}: {size} images, {len(self.classes):,} classes{licence})"
 
     def _repr_html_(self) -> str:
         lines = [repr(self), *map(repr, self.preprocess)]

@@ -77,7 +77,7 @@ def read_weights(folder: Path, description: dict[str, Any]) -> bytes:
 
 
 def describe(
-    model: Inference, history: Sequence[dict[str, float]], temperature: float
+    model: Inference, history: Sequence[dict[str, float]], temperature: float, licence: str | None
 ) -> dict[str, Any]:
     """One entry of "members"."""
     entry = model.net.stored() | {
@@ -88,6 +88,8 @@ def describe(
     }
     if temperature != 1:
         entry["temperature"] = temperature
+    if licence:
+        entry["licence"] = licence
     if task := model.task.for_model():
         entry["task"] = settings.describe(task)
         if not settings.is_built_in(type(task)) and (base := _predicting_alike(task)):

@@ -51,6 +51,7 @@ def small():
         "3x14x17-STD-4C3-RELU-SP3s3-LRN3-5C2-BN-GELU-D0.5-4N-R(4N)-2N",
         "2x12x12-W2-4C4s2-R(4C1)-AP2s1-GMP-X0.5-3N",
         "1x13x13-4C3t1-MP3s2-4C2g2-GAP-2N",
+        "1x8x8-4C3b0-LN-ERFGELU-LS-MP2-4N-LN-2N",
     ],
 )
 def test_scan_equals_window_by_window(notation):
@@ -84,6 +85,15 @@ def test_nets_that_widen_after_a_pool_scan_as_their_windows(net):
     expected = model.predict(windows_of(picture, model)[::7])
     scanned = model.scan(picture, tile=104)
     np.testing.assert_allclose(scanned.reshape(-1, 3)[::7], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("notation", "reason"), [("MP3s2p1", "it pads each window"), ("R(2C1s2+2C1s2)", "its shortcut")]
+)
+def test_padded_pools_and_shortcuts_are_not_scanned(notation, reason):
+    model = random_model(f"1x7x7-{notation}-2N")
+    with pytest.raises(ValueError, match=reason):
+        model.scan(picture_for(model))
 
 
 def test_tiles_leave_no_seams(small):

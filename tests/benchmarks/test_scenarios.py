@@ -50,6 +50,12 @@ def test_results_are_written_with_their_setting_and_a_failure_replaces_nothing(t
     assert out.read_text() == before
 
 
+def test_each_method_is_timed_beside_the_plain_step(tmp_path):
+    plain, *others = function_of(SCENARIOS["methods/cost"])(tmp_path, "1x2x2-3N-2N", 4, 2)
+    assert (plain["variant"], plain["percent_of_a_step"]) == ("plain", 100)
+    assert [len(each["times"]) for each in others] == [2] * 4
+
+
 def test_a_useless_airbench_log_is_refused_before_the_timed_runs(tmp_path):
     (tmp_path / "log").write_text("CUDA out of memory")
     with pytest.raises(ValueError, match="holds no timed run"):

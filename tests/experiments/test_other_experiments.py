@@ -87,6 +87,18 @@ def test_a_row_counts_its_pretraining_and_is_stale_when_that_changes(tmp_path):
     assert records.recipes_hash(other, "fast") != record["recipes"]
 
 
+def test_a_student_learns_from_the_nets_of_its_committees_row(tmp_path):
+    recipe = dc.Recipe("10N", optimizer=dc.SGD(0.1), epochs=1)
+    student = Row("a/student", None, recipe, teachers=(recipe, recipe))
+    rows = [Row("a/committee", None, [recipe] * 2), student]
+    main(Experiment("mnist", "Digits", "mnist_sample", rows), [f"--workdir={tmp_path}"])
+    folders = [path for path in (tmp_path / "nets").iterdir() if path.is_dir()]
+    recipes = [dc.training.runs.folders.stored_identity(path)["recipe"] for path in folders]
+    assert sorted("teacher" in each for each in recipes) == [False, False, True]
+    other = dataclasses.replace(student, teachers=(recipe,))
+    assert records.recipes_hash(other, "fast") != records.recipes_hash(student, "fast")
+
+
 @pytest.mark.parametrize("task", [dc.tasks.Segment(tile=8), dc.tasks.Reconstruct()])
 def test_rows_of_other_tasks_keep_what_their_error_is_made_of(task, tmp_path, monkeypatch):
     images = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 1), np.uint8)

@@ -56,13 +56,11 @@ def resolve(choice: Choice, net: nets.Net, shape: nets.Shape) -> Frozen:
     """
     every = list(weights.named(net.variable_shapes(shape)))
     if isinstance(choice, int):
-        _check_index(choice, net)
-        choice = tuple(range(len(net.steps))[:choice])
+        choice = tuple(range(len(_step_names(net)))[:choice])
     names: set[str] = set()
     for item in choice:
         if isinstance(item, int):
-            _check_index(item, net)
-            names |= _under(net.require_layers("").part().named_steps[item].name, every)
+            names |= _under(_step_name(net, item), every)
         elif found := _under(item, every):
             names |= found
         else:
@@ -77,12 +75,20 @@ def _under(prefix: str, names: Iterable[str]) -> set[str]:
     return {name for name in names if f"{name.partition('/')[2]}/".startswith(f"{prefix}/")}
 
 
-def _check_index(index: int, net: nets.Net) -> None:
-    if not net.steps:
+def _step_names(net: nets.Net) -> list[str]:
+    if not isinstance(net, nets.Network):
         raise ValueError(
-            f"frozen has the number {index}, but a Flax module has no steps to count; name its"
-            ' variables, as in frozen=["Conv_0", "backbone/stem"]'
+            "frozen has a number, but a Flax module has no steps to count; name its variables, as"
+            ' in frozen=["Conv_0", "backbone/stem"]'
         )
-    if not -len(net.steps) <= index < len(net.steps):
+    return [name for name, _ in net.part().named_steps]
+
+
+def _step_name(net: nets.Net, index: int) -> str:
+    try:
+        return _step_names(net)[index]
+    except IndexError:
         listing = ", ".join(f"{number}: {step}" for number, step in enumerate(net.steps))
-        raise ValueError(f"frozen has the number {index}, but the net's steps are {listing}")
+        raise ValueError(
+            f"frozen has the index {index}, but the net's steps are {listing}"
+        ) from None

@@ -31,7 +31,7 @@ def _changed(pixels: np.ndarray, how: int | float) -> np.ndarray:
 
 def accuracy(folder: Path, data: str, images: int) -> Iterator[Record]:
     """How many training images are taken for copies, and what share of made copies is found."""
-    train = load_splits(data).train
+    train, *_, test = filter(None, load_splits(data))
     firsts = Dataset(train.images, train.labels).units
     record = {"side": "deepconv", "variant": train.source, "images": len(train)}
     record["taken_for_copies"] = int((firsts != np.arange(len(train))).sum())
@@ -43,7 +43,11 @@ def accuracy(folder: Path, data: str, images: int) -> Iterator[Record]:
     )
     for name, how in CHANGES.items():
         copies = np.stack([_changed(image, how) for image in part.images[:]])
-        record[name] = float(seen.covers(Dataset(copies, part.labels, part.classes)).mean())
+        both = np.concatenate([train.images[:], copies]), np.append(train.labels, part.labels)
+        record[name] = float((Dataset(*both).units[len(train) :] < len(train)).mean())
+        known = seen.covers(Dataset(copies, part.labels, part.classes))
+        record[f"{name}_by_record"] = float(known.mean())
+    record["test_images_recognised"] = int((seen.twins(test) >= 0).sum())
     yield record
 
 

@@ -12,6 +12,8 @@ EXAMPLES = """
 
 It takes the data's test set, else its validation set, else all of it."""
 
+_UNSHOWN = ("palette", "dimmest")
+
 
 def define(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
@@ -38,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     result = dc.evaluate(model, data, key=jax.random.key(0))
     overlap = reports.overlap(data, result, seen)
     path = reports.write_evaluation(options, model, data, train=seen, evaluation=result)
-    reading = {name: value for name, value in data.reading.items() if name != "palette"}
+    reading = {name: value for name, value in data.reading.items() if name not in _UNSHOWN}
     if options.json:
         figures = {"error": result.error, "count": result.count, **handler.figures(result)}
         figures["error_interval"] = result.error_interval

@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import safetensors
 
 from deepconv import image, settings
+from deepconv.data import Seen
 from deepconv.interchange import timm
 from deepconv.model import checks, storage
 from deepconv.model.committee import Committee
@@ -38,8 +40,9 @@ def load(folder: str | os.PathLike[str], *, net: Any = None) -> Model | Committe
         weights = storage.read_weights(folder, description)
         empty = [_rebuild(description, member, net) for member in description["members"]]
         shapes = checks.variable_shapes([m.inference for m in empty], len(description["classes"]))
+        seen = _seen(folder)
         members = [
-            dataclasses.replace(member, variables=its_variables)
+            dataclasses.replace(member, variables=its_variables, seen=seen)
             for member, its_variables in zip(empty, fill(shapes, weights), strict=True)
         ]
         committee = Committee(members, temperature=description.get("temperature", 1.0))
@@ -48,6 +51,14 @@ def load(folder: str | os.PathLike[str], *, net: Any = None) -> Model | Committe
         raise ValueError(f"cannot load {folder}: {error}") from None
     except (LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ValueError(f"cannot load {folder}: it is damaged ({error!r})") from None
+
+
+def _seen(folder: Path) -> Seen | None:
+    try:
+        return Seen.load(folder)
+    except ValueError as error:  # the model itself is whole
+        warnings.warn(str(error), stacklevel=3)
+        return None
 
 
 def _rebuild(shared: dict[str, Any], member: dict[str, Any], module: Any) -> Model:

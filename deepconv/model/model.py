@@ -12,8 +12,9 @@ import jax
 import numpy as np
 
 from deepconv import files, image, nets, ops, tasks
-from deepconv.data import Dataset
-from deepconv.model import checks, scanning, storage, temperature, weights
+from deepconv.data import Dataset, Seen
+from deepconv.data.seen import HASHES
+from deepconv.model import checks, features, scanning, storage, temperature, weights
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 
@@ -33,6 +34,7 @@ class Predictor:
         reading: How its training labels were read.
         temperature: What `deepconv.calibrate` divides the log-probabilities by; else 1.
         licence: That of the pretrained weights that it holds or was trained from, if any.
+        seen: A record of the images that it and its ancestors were trained on, if that is known.
     """
 
     members: tuple["Model", ...]
@@ -44,6 +46,7 @@ class Predictor:
     reading: Mapping[str, Any]
     temperature: float
     licence: str | None
+    seen: Seen | None
 
     @property
     def trained_for(self) -> tasks.Task:
@@ -88,6 +91,32 @@ class Predictor:
     def with_temperature(self, temperature: float) -> Self:
         """The same weights, with other confidences. `deepconv.calibrate` chooses the value."""
         raise NotImplementedError
+
+    def features(
+        self,
+        images: Any,
+        *,
+        layer: int | str | None = None,
+        key: jax.Array | None = None,
+        precision: str = "float32",
+    ) -> np.ndarray:
+        """The activations inside the net, from one pass over the central view of raw images.
+
+        A committee joins those of its members along the last axis.
+
+        Args:
+            images: As for `predict`.
+            layer: An index into `net.steps`, which may be negative, or the path of a Flax
+                submodule, such as "block/conv".
+            key: As for `predict`.
+            precision: As for `predict`.
+
+        Returns:
+            float32. Without `layer`, what the last layer reads, as (count, features). With it,
+            that layer's output: (count, height, width, channels), or (count, units).
+        """
+        members, dtype = [member.compiled for member in self.members], ops.compute_dtype(precision)
+        return features.extract(members, self.check_images(images), layer, key, dtype)
 
     def scan(
         self,
@@ -141,6 +170,8 @@ class Predictor:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes `model.json` and `weights.safetensors` into `folder`, for `deepconv.load`.
 
+        Beside them goes `seen`, as `training_hashes.npy`. Predicting does not need that file.
+
         Raises:
             FileExistsError: If the folder holds another model, unless `overwrite` is set.
         """
@@ -161,7 +192,11 @@ class Predictor:
         variables = [checks.converted(m.variables, m.inference) for m in self.members]
         shapes = checks.variable_shapes([m.inference for m in self.members], len(self.classes))
         weights.check_shapes(shapes, {n: x.shape for n, x in weights.named(variables).items()})
-        storage.write(Path(folder).expanduser(), shared, variables, overwrite=overwrite)
+        storage.write(folder := Path(folder).expanduser(), shared, variables, overwrite=overwrite)
+        if self.seen:
+            self.seen.save(folder)
+        elif overwrite:
+            (folder / HASHES).unlink(missing_ok=True)  # it spoke of the model before
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes an ONNX file that computes `predict`, for batches of any size.
@@ -223,6 +258,7 @@ class Model(Predictor):
         reading: How its training labels were read: any `ignore`, `radius` and `palette`.
         temperature: What `deepconv.calibrate` divides the log-probabilities by.
         licence: That of the pretrained weights that it holds or was trained from, if any.
+        seen: A record of the images that it and its ancestors were trained on, if that is known.
     """
 
     net: nets.Net
@@ -239,6 +275,7 @@ class Model(Predictor):
     reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     temperature: float = 1.0
     licence: str | None = None
+    seen: Seen | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(  # past the guard of a frozen dataclass
@@ -275,6 +312,13 @@ class Model(Predictor):
         if draws < 1 or (draws > 1 and kind != "stochastic"):
             raise ValueError(f"draws must be 1, or more for stochastic pooling; got {draws}")
         return dataclasses.replace(self, net=net.with_pooling(kind), draws=draws, temperature=1.0)
+
+    def trained_module(self) -> Any:
+        """Your Flax module with the trained variables. It takes preprocessed float images.
+
+        An NNX module is a new copy in evaluation mode. A Linen module is bound to the variables.
+        """
+        return self.net.trained_module(self.variables)
 
     @functools.cached_property
     def inference(self) -> Inference:

@@ -34,9 +34,16 @@ def _hold(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> A
     module = context.module
     if context.method_name != "__call__" or not (module.path and is_held(module.path)):
         return method(*args, **kwargs)
-    call = inspect.signature(type(module).__call__).bind(module, *args, **kwargs)
-    call.apply_defaults()
     attributes = mode_flags(False, [name for name, x in vars(module).items() if x is not None])
     vars(module).update(attributes)  # a bound module is a copy, for this pass alone
-    call.arguments.update(mode_flags(False, call.arguments.keys() - attributes.keys()))
+    return call_evaluating(method, type(module), args, kwargs, attributes)
+
+
+def call_evaluating(
+    method: Callable[..., Any], kind: type, args: Any, kwargs: Any, settled: Collection[str] = ()
+) -> Any:
+    """Calls `method`, a bound `kind.__call__`, with every mode argument but the `settled` off."""
+    call = inspect.signature(kind.__call__).bind(None, *args, **kwargs)
+    call.apply_defaults()
+    call.arguments.update(mode_flags(False, call.arguments.keys() - settled))
     return method(*call.args[1:], **call.kwargs)

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 from deepconv import tasks
-from deepconv.data import Dataset, Seen
+from deepconv.data import Dataset
 from deepconv.model import Committee, Model, calibration, evaluate
+from deepconv.training import transfer
 from deepconv.training.distributed import messages
 from deepconv.training.fit import Folder, fit_committee
 from deepconv.training.recipe import Recipe
@@ -44,7 +45,6 @@ def cross_validate(
     folds: int = 5,
     workdir: Folder | None = None,
     start: Model | Committee | None = None,
-    seen: Seen | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Trains once for each fold, on the other folds. Groups and copies stay within one fold.
@@ -57,13 +57,14 @@ def cross_validate(
         train: The examples. Each fold gets an equal share of each class.
         folds: How many there are.
         workdir: Gets each fold's run under `folds/`, and at last the model. The same call resumes.
-        start: A model to go on from, as for `fit`.
-        seen: What that model was trained on, which is never held out.
+        start: A model to go on from, as for `fit`. What it or a teacher has `seen` is never
+            held out.
         **options: Further arguments of `fit_committee`, such as `devices`.
     """
     check_key(key)
     recipes = [recipes] if isinstance(recipes, Recipe) else recipes
-    splits = train.folds(folds, keep=False if seen is None else seen.covers(train))
+    seen = transfer.seen_before(start, recipes)
+    splits = train.folds(folds, keep=seen.covers(train) if seen else False)
     folder = Path(workdir).expanduser() if workdir else None
     own = folder if jax.process_index() == 0 else None
     with contextlib.ExitStack() as lock:

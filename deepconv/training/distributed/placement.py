@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -112,7 +112,7 @@ class SideBySide(Placement):
 
     def advance(self, program: step.Program) -> Any:
         def on_device(carry: Any, order: jax.Array, examples: Any, span: Any, teacher: Any) -> Any:
-            advance = functools.partial(step.advance, program, teacher=teacher)
+            advance: Callable[..., Any] = functools.partial(step.advance, program, teacher=teacher)
             if self._per_device > 1:
                 return jax.vmap(advance, in_axes=(0, 0, None, None))(carry, order, examples, span)
             # Without vmap, a network that has a device to itself takes the steps of a lone one.

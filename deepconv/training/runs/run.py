@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from deepconv import compilation, image, nets, ops, settings
-from deepconv.data import Dataset
+from deepconv.data import Dataset, Seen
 from deepconv.model import Model, Predictor, load, weights
 from deepconv.model.inference import net_input_shape
 from deepconv.training import step, transfer
@@ -258,6 +258,8 @@ class Run:
 
     def model(self, variables: nets.Variables) -> Model:
         """The model that `variables` make."""
+        start = self.member.start
+        ancestors = transfer.seen_before(start, [self.recipe])
         return Model(
             self.recipe.net,
             variables,
@@ -270,7 +272,8 @@ class Run:
             history=tuple(self.history),
             task=self.recipe.task.for_model(),
             reading=self._given.reading,
-            licence=self.member.start.licence if self.member.start else None,
+            licence=start.licence if start else None,
+            seen=self.shared.get((Seen, ancestors), lambda: Seen.of(self._given, ancestors)),
         )
 
     def final_model(self, variables: nets.Variables) -> Model:

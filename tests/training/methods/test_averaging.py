@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import deepconv as dc
 
@@ -13,6 +14,14 @@ class Normalized(nn.Module):
     def __call__(self, x, train):
         x = nn.Dense(5, name="dense0")(x.reshape(len(x), -1))
         return nn.Dense(4)(nn.BatchNorm(not train, momentum=0.999, name="norm0")(x))
+
+
+class NormalizedNnx(nnx.Module):
+    def __init__(self, rngs):
+        self.dense0, self.norm0 = nnx.Linear(64, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
+
+    def __call__(self, x):
+        return self.norm0(self.dense0(x.reshape(len(x), -1)))
 
 
 def whole_batches(net, **more):
@@ -36,8 +45,12 @@ def test_callbacks_validation_and_the_model_get_the_average(fit, held_out):
 
 @pytest.mark.parametrize(
     ("net", "collection", "variance"),
-    [("STD-5N-BN-RELU-4N", "state", "variance"), (Normalized(), "batch_stats", "var")],
-    ids=["ours", "flax"],
+    [
+        ("STD-5N-BN-RELU-4N", "state", "variance"),
+        (Normalized(), "batch_stats", "var"),
+        (NormalizedNnx, "batch_stats", "var"),
+    ],
+    ids=["ours", "linen", "nnx"],
 )
 def test_batch_statistics_are_those_of_the_averaged_weights(fit, train, net, collection, variance):
     model = fit(whole_batches(net, epochs=6, ema=0.99))

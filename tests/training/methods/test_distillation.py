@@ -56,6 +56,16 @@ def test_the_teacher_sees_the_students_distortions_and_mix(fit):
     assert first_loss(fit, student, teacher=twin, **fields) == pytest.approx(0, abs=1e-5)
 
 
+def test_what_the_teacher_has_seen_is_never_held_out(fit, model, train, held_out):
+    new = held_out.take(np.arange(16))
+    recipe = dc.Recipe("4N", optimizer=dc.SGD(0.1), epochs=1, teacher=model)
+    assert fit(recipe, new).seen.covers(train).all()
+    both = dc.data.Dataset(np.vstack([train.images, new.images]), [*train.labels, *new.labels])
+    folds = dc.training.cross_validate(jax.random.key(0), recipe, both, folds=2, progress=False)
+    assert len(folds.held_out) == len(new)
+    assert not model.seen.covers(folds.held_out).any()
+
+
 def test_matching_distortions_of_another_size_or_crop():
     key, images = jax.random.key(0), np.random.default_rng(0).random((16, 8, 8, 1), "f4")
     leader = Distort(flip=True, quarter_turns=True)

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.special
+from flax import nnx
 
 import deepconv as dc
 from deepconv import ops
@@ -30,6 +31,16 @@ class Stacked(nn.Module):
         return nn.Dense(4, name="output")(nn.Dense(6, name="neck")(x))
 
 
+class Listed(nnx.Module):
+    def __init__(self, rngs):
+        self.body = nnx.Sequential(nnx.Linear(64, 5, rngs=rngs), nnx.BatchNorm(5, rngs=rngs))
+        self.told = nnx.BatchNorm(5, rngs=rngs)
+        self.head = nnx.Linear(5, 4, rngs=rngs)
+
+    def __call__(self, x, train):
+        return self.head(self.told(self.body(x.reshape(len(x), -1)), not train))
+
+
 def disturbed(net, train):
     """A model whose stored statistics are far from those of any batch."""
     shapes, rng = dc.nets.as_net(net).variable_shapes((8, 8, 1)), np.random.default_rng(0)
@@ -39,8 +50,12 @@ def disturbed(net, train):
 
 @pytest.mark.parametrize(
     ("net", "frozen", "trained"),
-    [(NET, 4, {"conv1", "output"}), (Stacked(), ["body"], {"neck", "output"})],
-    ids=["ours", "flax"],
+    [
+        (NET, 4, {"conv1", "output"}),
+        (Stacked(), ["body"], {"neck", "output"}),
+        (Listed(nnx.Rngs(0)), ["body/layers", "told"], {"head"}),
+    ],
+    ids=["ours", "linen", "nnx"],
 )
 def test_frozen_layers_stay_and_run_on_their_stored_statistics(fit, train, net, frozen, trained):
     start = disturbed(net, train)

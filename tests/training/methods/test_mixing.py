@@ -38,12 +38,12 @@ def test_a_padded_batch_mixes_real_examples_and_their_losses(train, method, task
     images, labels = train.images[[0, 1, 2, 0, 1]], train.labels[[0, 1, 2, 0, 1]]
 
     @jax.jit
-    def measure(state):
+    def measure(state, labels):
         mean_loss = step.objective(program, state, images, labels, weights, None)
         loss, done = mean_loss(state.variables["params"])
         return step.sums(task, loss, done, weights), done.mix.mask
 
-    (loss, mistakes, own), mask = jax.device_get(measure(state))
+    (loss, mistakes, own), mask = jax.device_get(measure(state, labels))
     share, mask = mask.mean(), mask[None, :, :, None]
     assert 0 < share < 1
     mixed = ((1 - mask) * images[:3] + mask * images[[1, 2, 0]]).reshape(3, -1) / 255

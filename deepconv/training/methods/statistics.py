@@ -11,6 +11,7 @@ from deepconv.training import step
 
 EXAMPLES = 2048
 """About how many training examples the statistics are measured on."""
+_ROUNDING = 1e-5
 
 
 def of_batch(
@@ -18,8 +19,8 @@ def of_batch(
 ) -> dict[str, jax.Array]:
     """By name, the value at which each running average would settle if this batch were repeated.
 
-    A layer keeps `new = momentum * old + (1 - momentum) * wanted`. The derivative of that is the
-    momentum, so one pass gives `wanted`, whatever the layer is and however slowly it forgets.
+    A layer keeps `new = momentum * old + (1 - momentum) * wanted`. Two values of `old` give
+    away both unknowns, whatever the layer is and however slowly it forgets.
     """
     distort_key, net_key = jax.random.split(key)
     images, _ = program.task.augment(
@@ -30,15 +31,20 @@ def of_batch(
         _, changed = program.forward(replaced(variables, values), images, net_key, None)
         return weights.named(changed)
 
-    stored = weights.named(variables)
+    stored, new = weights.named(variables), after_pass({})
     # Fitted and frozen layers hand back the very arrays that they got. Scalars are counters.
     old = {
         name: stored[name]
-        for name, new in after_pass({}).items()
-        if new is not stored[name] and new.ndim and jnp.issubdtype(new.dtype, jnp.floating)
+        for name, x in new.items()
+        if x is not stored[name] and x.ndim and jnp.issubdtype(x.dtype, jnp.floating)
     }
-    new, slopes = jax.jvp(after_pass, (old,), (jax.tree.map(jnp.ones_like, old),))
-    return {name: _settled(old[name], new[name], slopes[name]) for name in old}
+    # A derivative would not pass NNX's `stop_gradient`. A long way keeps rounding out of the slope.
+    far = {name: 1024 * (1 + abs(x)) for name, x in old.items()}
+    from_far = after_pass(far)
+    return {
+        name: _settled(x, new[name], slope=(from_far[name] - new[name]) / (far[name] - x))
+        for name, x in old.items()
+    }
 
 
 def replaced(variables: nets.Variables, values: dict[str, Any]) -> nets.Variables:
@@ -52,5 +58,5 @@ def replaced(variables: nets.Variables, values: dict[str, Any]) -> nets.Variable
 
 def _settled(old: jax.Array, new: jax.Array, slope: jax.Array) -> jax.Array:
     """Other state, such as spectral normalisation's vector, has no one momentum, and stays."""
-    is_average = (jnp.ptp(slope) == 0) & (slope < 1)
+    is_average = (jnp.ptp(slope) < _ROUNDING) & (slope < 1 - _ROUNDING)
     return jnp.where(is_average, old + (new - old) / (1 - slope), old)

@@ -68,8 +68,8 @@ def default_recipe(train: Dataset, *, start: Predictor | None = None, **settings
 def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Dataset | None]:
     """Splits off a tenth of each class for validation, but at most about 2,500 images.
 
-    What a model to start from has `seen` stays in the first part. The second is None if no image
-    can be spared.
+    What a teacher or a model to start from has `seen` stays in the first part. The second is None
+    if no image can be spared.
     """
     keep = False if seen is None else seen.covers(train)
     try:
@@ -77,9 +77,9 @@ def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Data
     except ValueError:
         if count := np.count_nonzero(keep):
             warnings.warn(
-                "nothing is held out for validation, since the model to start from has seen"
-                f" {count:,} of these {len(train):,} images, or their copies or groups; add new"
-                " images, or give a validation set",
+                "nothing is held out for validation, since a teacher or the model to start from has"
+                f" seen {count:,} of these {len(train):,} images, or their copies or groups; add"
+                " new images, or give a validation set",
                 stacklevel=2,
             )
         return train, None

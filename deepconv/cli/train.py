@@ -102,7 +102,7 @@ def run(options: argparse.Namespace) -> None:
     if size < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
-    ancestors = _seen_by(options.init) if options.init else None
+    ancestors = _ancestors(options)
     form = _form(options, start, None if preprocessing else net)
     splits = handler.read(options, start, **form)
     if not options.folds and handler.needs_held_out(splits):
@@ -157,6 +157,20 @@ def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") ->
             " image has one class"
         )
     return handler
+
+
+def _ancestors(options: argparse.Namespace) -> "dc.data.Seen | None":
+    """What the model to go on from and any teacher were trained on."""
+    from deepconv import overrides
+
+    teachers = [
+        overrides.read(change.partition("=")[2].strip(), str | None, "teacher")
+        for change in options.set
+        if overrides.name_of(change) == "teacher"
+    ]
+    folders = [Path(folder).expanduser() for folder in (options.init, *teachers) if folder]
+    records = [seen for folder in folders if (seen := _seen_by(folder))]
+    return dc.data.Seen.joined(records) if records else None
 
 
 def _seen_by(folder: Path) -> "dc.data.Seen | None":

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from deepconv.nets import frozen_statistics
 from deepconv.nets.flax_module import Call, FlaxModule, Visitor, mode_flags
 from deepconv.nets.initializers import Init
 from deepconv.nets.net import Mode, Variables
@@ -50,6 +51,9 @@ class NnxModule(FlaxModule):
         self, variables: Variables, images: jax.Array, key: jax.Array | None, mode: Mode
     ) -> tuple[jax.Array, Variables]:
         module = self._copy(variables)
+        for path, part in list(nnx.iter_modules(module)):
+            if path and callable(part) and frozen_statistics.is_held(path):
+                object.__setattr__(part, "__class__", _evaluating(type(part)))
         logits = _run(module, images, key, mode)
         if not mode.train:
             return logits, {}
@@ -148,6 +152,17 @@ def _variables(state: nnx.State) -> Variables:
     """The collections that hold anything, as nested dictionaries."""
     states = {name: nnx.filter_state(state, kind) for name, kind in _COLLECTIONS.items()}
     return {name: nnx.to_pure_dict(part) for name, part in states.items() if part}
+
+
+@functools.cache
+def _evaluating(kind: Any) -> type:
+    """A subclass that runs as in evaluation, whatever its parent asks for."""
+
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _set_mode(self, train=False)
+        return frozen_statistics.call_evaluating(kind.__call__.__get__(self), kind, args, kwargs)
+
+    return type(kind)(kind.__name__, (kind,), {"__call__": call})
 
 
 @functools.cache

@@ -21,5 +21,6 @@ from .training import Recipe as Recipe
 from .training import default_recipe as default_recipe
 from .training import fit as fit
 from .training import fit_committee as fit_committee
+from .training import fit_pretrained as fit_pretrained
 
 __version__: str

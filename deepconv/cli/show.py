@@ -27,7 +27,10 @@ _IMAGES_OF_A_CLASS = 12
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "data", type=flags.source, metavar="source", help=f"a model or hf:NAME, or {flags.DATA_HELP}"
+        "data",
+        type=flags.source,
+        metavar="source",
+        help=f"a model or hf:NAME, or {flags.DATA_HELP}",
     )
     parser.add_argument(
         "--png", type=flags.path, metavar="FILE", help="draw some labelled images, or the filters"

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import reports
+from deepconv.cli import facts, reports
 
 
 def conclude(
@@ -13,17 +14,22 @@ def conclude(
     splits: "dc.data.Splits",
     ancestors: "dc.data.Seen | None",
     out: Path,
-    folds: "dc.training.CrossValidation | None",
+    outcome: "dc.training.CrossValidation | dc.training.Transfer | None",
+    note: str = "",
 ) -> None:
-    """Prints the errors. The report is on the last set that is scored."""
+    """Prints the errors. The report is on the last set that is scored. Both repeat `note`."""
     import jax
 
     key, seen = jax.random.key(0), dc.data.Seen.of(splits.train, ancestors)
     seen.save(out)
     if isinstance(model, dc.Committee):
         _join_metrics(model, out)
+    folds, sections = _out_of_fold(outcome)
+    if isinstance(outcome, dc.training.Transfer):
+        print(f"Fine-tuning: {outcome.fine_tuning}")
     if folds:
-        name, data, result, known = "Out-of-fold", folds.held_out, folds.result, ancestors
+        (data, result), known = folds, ancestors
+        name = "Out-of-fold" if len(data) == len(sections["out_of_fold"][0]) else "Held-out"
         print(f"{name} error: {result.summary()}", flush=True)
         held_out = [data]
     else:
@@ -44,12 +50,26 @@ def conclude(
     if model.trained_for.kind == "classify":
         done = f"calibrated on {sum(map(len, held_out)):,} held-out images"
         print(f"Confidences: {f'not calibrated, since {obstacle}' if obstacle else done}")
-    if folds and not parts and model.trained_for.scans:
-        model, data = folds.folds[0]  # the overlays must come from a net that has not seen them
+    if isinstance(outcome, dc.training.CrossValidation) and model.trained_for.scans and not parts:
+        model, data = outcome.folds[0]  # the overlays must come from a net that has not seen them
         name, result = "First fold's", dc.evaluate(model, data, key=key)
     title, path = f"{out.resolve().name}: {name.lower()} set", out / reports.REPORT
-    reports.write_own(path, model, data, evaluation=result, train=known, title=title)
+    sections["notes"] = [f"{note}."] * bool(note)
+    reports.write_own(path, model, data, evaluation=result, train=known, title=title, **sections)
+    if note:
+        print(f"Note: {facts.printable(note)}")
     print(f"Model: {out}\nReport: {path}")
+
+
+def _out_of_fold(
+    outcome: "dc.training.CrossValidation | dc.training.Transfer | None",
+) -> tuple[tuple["dc.data.Dataset", Any] | None, dict[str, Any]]:
+    """The held-out images that speak for the model, with their result; and the report's parts."""
+    if isinstance(outcome, dc.training.Transfer):
+        parts = {"out_of_fold": outcome.out_of_fold, "learning_curve": outcome.learning_curve}
+        return outcome.held_out, parts
+    scored = outcome and (outcome.held_out, outcome.result)
+    return scored, {"out_of_fold": scored}
 
 
 def _join_metrics(committee: "dc.model.Predictor", out: Path) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import facts, flags, reports, spelling, summary, tasks
+from deepconv.cli import facts, flags, reports, spelling, starts, summary, tasks
 from deepconv.cli.tasks.images import Handler, scale_of
 
 EXAMPLES = """
   deepconv train photos --out=model
   deepconv train photos --out=model --distort=flip --size=96
+  deepconv train photos --out=model --init=none       # a small net, from random weights
+  deepconv train photos --out=model --init=hf:timm/resnet18.a1_in1k
   deepconv train labels.csv --out=model --committee=5
   deepconv train photos --out=model --folds=5
   deepconv train more_photos --init=model --out=model2
@@ -68,7 +70,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--folds",
         type=flags.whole(2, MAX_FOLDS),
         metavar="K",
-        help="cross-validate: score every image, and average the K nets",
+        help="cross-validate: score every image, and average the K nets that this trains",
     )
     add(
         "--set",
@@ -78,7 +80,11 @@ def define(parser: argparse.ArgumentParser) -> None:
         help="change any field of the recipe, as in optimizer.weight_decay=0.1; can be repeated",
     )
     add(
-        "--init", type=flags.path, metavar="MODEL", help="go on from this model; classes may differ"
+        "--init",
+        type=flags.source,
+        metavar="MODEL",
+        help="go on from this model, whose classes may differ; from a pretrained net, as in"
+        " hf:timm/resnet18.a1_in1k; or from none (default: chosen from the data)",
     )
     add("--seed", type=flags.whole(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)")
     add("--devices", help="default: every accelerator. On a CPU, makes virtual devices", **count)
@@ -87,50 +93,134 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import jax
+    from deepconv.training.pretrained import backbone
 
     dc.training.cluster.join(devices=options.devices)
-    leads = jax.process_index() == 0
     _check_folder(options.out)
-    start = dc.load(options.init) if options.init else None
+    start = None if options.init in (None, starts.NONE) else dc.load(options.init)
     task = _own_task(options.task, start)
     handler = tasks.HANDLERS[task.kind] if task else _handler(options, start)
     tasks.check_flags(options, handler)
-    net = None if options.net is None else dc.nets.parse(options.net)
+    if start and backbone.is_pretrained(start) and handler.name != "classify":
+        raise ValueError(f"a pretrained net can only classify; for {handler.name}, drop --init")
+    given = {"net": None if options.net is None else dc.nets.parse(options.net), "task": task}
     preprocessing = [spelling.steps(text) for text in options.preprocess or []]
-    size = options.committee or len(preprocessing) or (len(start.members) if start else 1)
-    if size < len(preprocessing):
+    if options.committee and options.committee < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
-    ancestors = _ancestors(options)
-    form = _form(options, start, None if preprocessing else net)
-    splits = handler.read(options, start, **form)
-    if not options.folds and handler.needs_held_out(splits):
-        splits = dc.data.Splits(*dc.training.hold_out(splits.train, seen=ancestors), splits.test)
+    ancestors = _ancestors(options, start)
+    # A pretrained net takes any size and depth, until it has been trained on a user's images.
+    like = None if start and _is_as_published(start) else start
+    form = _form(options, like, None if preprocessing else given["net"])
+    splits = handler.read(options, like, **form)
+    choice = starts.Choice(starts.NONE)
+    if handler.name == "classify" and not task and starts.is_left_open(options):
+        choice, start = starts.choose(options.out, splits.train)
+    if start and backbone.is_pretrained(start):
+        if not form["size"]:
+            size = dc.training.input_size(start.input_shape, splits.train.image_shape)
+            splits = handler.read(options, **form | {"size": size})
+        given["preprocess"] = preprocessing[0] if preprocessing else None
+        outcome = _from_pretrained(options, handler, splits, start.members[0], given, choice)
+    else:
+        if not options.folds and handler.needs_held_out(splits):
+            held = dc.training.hold_out(splits.train, seen=ancestors)
+            splits = dc.data.Splits(*held, splits.test)
+        outcome = _whole_nets(options, handler, splits, start, given, preprocessing, choice)
+    if _leads():  # An earlier call may have saved a larger committee than this one trained.
+        summary.conclude(dc.load(options.out), splits, ancestors, options.out, outcome, choice.note)
+
+
+def _whole_nets(
+    options: argparse.Namespace,
+    handler: Handler,
+    splits: "dc.data.Splits",
+    start: "dc.model.Predictor | None",
+    given: dict[str, Any],
+    preprocessing: Sequence[tuple["dc.image.Step", ...]],
+    choice: starts.Choice,
+) -> "dc.training.CrossValidation | None":
+    """Trains every layer, from random weights or from those of a model that began so."""
+    import jax
+
+    size = options.committee or len(preprocessing) or (len(start.members) if start else 1)
     recipes = []
     for number in range(size):
         steps = preprocessing[number % len(preprocessing)] if preprocessing else None
         source = start.members[number % len(start.members)] if start else None
-        given = {"net": net, "preprocess": steps, "task": task}
-        recipes.append(_recipe(options, handler, splits.train, source, given))
-    if leads:
+        own = given | {"preprocess": steps}
+        recipes.append(_recipe(options, handler, splits.train, source, own))
+    if _leads():
         _announce(splits, recipes, options.folds)
+        choice.keep(options.out)
 
     key = jax.random.key(options.seed)
     # Scanning the validation images after every epoch would take longer than the training.
     watched = None if recipes[0].task.scans else splits.validation
     shared = {"validation": watched, "workdir": options.out, "devices": options.devices}
-    folds = None
     if options.folds:
-        folds = dc.training.cross_validate(
+        return dc.training.cross_validate(
             key, recipes, splits.train, folds=options.folds, start=start, **shared
         )
-    elif size > 1 or options.committee:
+    if size > 1 or options.committee:
         dc.fit_committee(key, recipes, splits.train, start=start, **shared)
     else:
         dc.fit(key, recipes[0], splits.train, start=source, **shared)
-    if leads:  # An earlier call may have saved a larger committee than this one trained.
-        summary.conclude(dc.load(options.out), splits, ancestors, options.out, folds)
+    return None
+
+
+def _from_pretrained(
+    options: argparse.Namespace,
+    handler: Handler,
+    splits: "dc.data.Splits",
+    start: "dc.Model",
+    given: dict[str, Any],
+    choice: starts.Choice,
+) -> "dc.training.Transfer":
+    """Fits a last layer. The flags of training apply to the fine-tuning after it, and ask for it."""
+    import jax
+
+    from deepconv.training.pretrained import backbone
+
+    model = backbone.adapted(start, splits.train)
+    recipe = _recipe(options, handler, splits.train, model, given)
+    changes = options.epochs, options.batch_size, options.rate, options.distort, *options.set
+    is_set = any(value is not None for value in (*changes, *given.values()))
+    if _leads():
+        parameters = model.net.parameter_count(model.input_shape)
+        facts.show(
+            facts.of_data(splits)
+            | {
+                "Network": f"pretrained, with a new last layer ({parameters:,} parameters)",
+                "Licence": f"{model.licence}, of the pretrained weights",
+                "Committee": f"{options.committee} nets" * bool(options.committee),
+                "Folds": str(options.folds or ""),
+            }
+            | _training_facts(recipe, " in any fine-tuning")
+        )
+        choice.keep(options.out)
+    return dc.fit_pretrained(
+        jax.random.key(options.seed),
+        start,
+        splits.train,
+        folds=options.folds,
+        committee=options.committee,
+        workdir=options.out,
+        devices=options.devices,
+        **(vars(recipe) if is_set else {}),
+    )
+
+
+def _is_as_published(start: "dc.model.Predictor") -> bool:
+    from deepconv.training.pretrained import backbone
+
+    return backbone.is_pretrained(start) and not backbone.is_adapted(start.members[0].net)
+
+
+def _leads() -> bool:
+    import jax
+
+    return jax.process_index() == 0
 
 
 def _own_task(text: str | None, start: "dc.model.Predictor | None") -> "dc.tasks.Task | None":
@@ -159,7 +249,9 @@ def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") ->
     return handler
 
 
-def _ancestors(options: argparse.Namespace) -> "dc.data.Seen | None":
+def _ancestors(
+    options: argparse.Namespace, start: "dc.model.Predictor | None"
+) -> "dc.data.Seen | None":
     """What the model to go on from and any teacher were trained on."""
     from deepconv import overrides
 
@@ -168,7 +260,8 @@ def _ancestors(options: argparse.Namespace) -> "dc.data.Seen | None":
         for change in options.set
         if overrides.name_of(change) == "teacher"
     ]
-    folders = [Path(folder).expanduser() for folder in (options.init, *teachers) if folder]
+    init = options.init if start and (start.seen or not _is_as_published(start)) else None
+    folders = [Path(folder).expanduser() for folder in (init, *teachers) if folder]
     records = [seen for folder in folders if (seen := _seen_by(folder))]
     return dc.data.Seen.joined(records) if records else None
 
@@ -190,6 +283,8 @@ def _check_folder(out: Path) -> None:
         for name in (dc.training.runs.folders.METRICS, reports.REPORT, dc.data.seen.HASHES):
             if (out / name).exists():
                 raise FileExistsError(f"{out} already has a {name}; choose another --out")
+        if starts.is_foreign(out / starts.RECORD):
+            raise FileExistsError(f"{out} already has a {starts.RECORD}; choose another --out")
 
 
 def _form(
@@ -247,9 +342,16 @@ def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"], folds: i
             "Preprocessing": "; ".join(steps),
             "Export": f"a model with {', '.join(sorted(refused))} cannot be exported to ONNX"
             * bool(refused),
-            "Distortions": repr(first.distort).removeprefix("Distort(")[:-1] or "none",
-            "Epochs": str(first.epochs),
-            "Batch size": str(first.batch_size),
-            "Optimiser": f"{type(first.optimizer).__name__} at rate {first.optimizer.rate:g}",
         }
+        | _training_facts(first)
     )
+
+
+def _training_facts(recipe: "dc.Recipe", when: str = "") -> dict[str, str]:
+    optimizer: Any = recipe.optimizer
+    return {
+        "Distortions": repr(recipe.distort).removeprefix("Distort(")[:-1] or "none",
+        "Epochs": f"{recipe.epochs}{when}",
+        "Batch size": str(recipe.batch_size),
+        "Optimiser": f"{type(optimizer).__name__} at rate {optimizer.rate:g}",
+    }

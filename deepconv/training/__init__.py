@@ -8,6 +8,8 @@ from deepconv.training.optim.optimizers import SGD, Adam, Muon, Optimizer, Ramp
 from deepconv.training.optim.schedules import Cosine, Exponential, Linear, Schedule, Steps
 from deepconv.training.presets.classification import default_recipe, hold_out
 from deepconv.training.presets.pixels import pixel_recipe
+from deepconv.training.presets.starts import default_weights, input_size
+from deepconv.training.pretrained.fitting import Transfer, fit_pretrained
 from deepconv.training.recipe import Recipe
 from deepconv.training.runs.member import Member
 
@@ -28,12 +30,16 @@ __all__ = [
     "Schedule",
     "Steps",
     "TensorBoard",
+    "Transfer",
     "cluster",
     "cross_validate",
     "default_recipe",
+    "default_weights",
     "fit",
     "fit_committee",
     "fit_members",
+    "fit_pretrained",
     "hold_out",
+    "input_size",
     "pixel_recipe",
 ]

@@ -1,5 +1,8 @@
 """Finds a pretrained network's files, in a folder or on the Hugging Face hub."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 HUB_PREFIX = "hf:"
@@ -30,24 +33,64 @@ def find(source: Path, name: str) -> Path:
     return source / name
 
 
+def needs_download(source: Path) -> bool:
+    """Whether `source` is on the hub, and not yet in its cache."""
+    repository = _repository(source)
+    return repository is not None and not all(_cached(repository, n) for n in (CONFIG, WEIGHTS))
+
+
+def check_hub(source: Path, *, seconds: float) -> None:
+    """Raises as `find` does, unless the hub answers for `source` within so many seconds."""
+    if (repository := _repository(source)) is not None:
+        _ask_for(repository, CONFIG, seconds)
+
+
+def what_to_bring(source: Path) -> str:
+    """In words, the files that stand in for a name on the hub."""
+    page = f"https://huggingface.co/{_repository(source)}/tree/main"
+    return f"{CONFIG}, {WEIGHTS} and {CARD} from {page} in one folder"
+
+
 def _repository(source: Path) -> str | None:
     text = source.as_posix()
     return text.removeprefix(HUB_PREFIX) if text.startswith(HUB_PREFIX) else None
 
 
-def _downloaded(repository: str, name: str) -> Path:
+def _cached(repository: str, name: str) -> Path | None:
     import huggingface_hub as hub  # slow to import
-    from huggingface_hub import constants, errors
 
     if repository.count("/") != 1:
         raise ValueError(f"a name on the hub has two parts, as in {_EXAMPLE}")
-    if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
-        return Path(cached)
-    url = hub.hf_hub_url(repository, name)
-    try:
-        # This fails at once without a network, where a download would go on retrying.
-        hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    found = hub.try_to_load_from_cache(repository, name)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _downloaded(repository: str, name: str) -> Path:
+    import huggingface_hub as hub
+
+    if cached := _cached(repository, name):
+        return cached
+    _ask_for(repository, name, math.inf)
+    with _explained(repository, name):
         return Path(hub.hf_hub_download(repository, name))
+
+
+def _ask_for(repository: str, name: str, seconds: float) -> None:
+    """This fails at once without a network, where a download would go on retrying."""
+    import huggingface_hub as hub
+    from huggingface_hub import constants
+
+    timeout = min(seconds, constants.HF_HUB_ETAG_TIMEOUT)
+    with _explained(repository, name):
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), timeout=timeout)
+
+
+@contextlib.contextmanager
+def _explained(repository: str, name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError):
         raise FileNotFoundError(
             f"the Hugging Face hub has no public {name} for {repository}. Check the name, which"
@@ -55,8 +98,8 @@ def _downloaded(repository: str, name: str) -> Path:
         ) from None
     except Exception as error:  # each version of the hub's client has another HTTP library
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        source = Path(HUB_PREFIX + repository)
         raise ConnectionError(
-            f"cannot download {repository} ({reason}). Bring {CONFIG}, {WEIGHTS} and {CARD} from"
-            f" https://huggingface.co/{repository}/tree/main in one folder, and give that folder"
-            f" in place of {HUB_PREFIX}{repository}"
+            f"cannot download {repository} ({reason}). Bring {what_to_bring(source)}, and give that"
+            f" folder in place of {source}"
         ) from error

@@ -15,6 +15,8 @@ from deepconv.nets import modern
 from deepconv.training import transfer
 from deepconv.training.optim.optimizers import Adam, Muon
 from deepconv.training.optim.schedules import Linear
+from deepconv.training.presets import fine_tuning
+from deepconv.training.pretrained import backbone
 from deepconv.training.recipe import Recipe
 
 VALIDATION_SHARE = 0.1
@@ -32,6 +34,7 @@ def default_recipe(train: Dataset, *, start: Predictor | None = None, **settings
     Args:
         train: The examples.
         start: The model that `fit` will go on from. Its layers and preprocessing are kept.
+            One that is pretrained, or was trained from such, is fine-tuned briefly and gently.
         **settings: Fields of `Recipe` to fix. The others adapt to them.
 
     Example:
@@ -41,7 +44,7 @@ def default_recipe(train: Dataset, *, start: Predictor | None = None, **settings
         (64, Distort(shift_pixels=2))
     """
     if start is not None:
-        settings = _inherited(start, len(train.classes)) | settings
+        settings = _inherited(start, train) | settings
     counted = {"epochs": _epochs(len(train)), "batch_size": _batch_size(len(train))}
     # A recipe checks and normalises what the caller gave; the net here only stands in.
     given = Recipe(**{"net": "1N", **counted, **settings})
@@ -149,8 +152,9 @@ def _muon(steps: int, *, gentle: bool) -> Muon:
     )
 
 
-def _inherited(start: Predictor, classes: int) -> dict[str, Any]:
+def _inherited(start: Predictor, train: Dataset) -> dict[str, Any]:
     model = start.members[0]
-    net = transfer.with_outputs(model.net, classes)
+    net = transfer.with_outputs(model.net, len(train.classes))
     views = dataclasses.replace(model.views, crop=None, corners=False)
-    return {"net": net, "preprocess": model.preprocess, "views": views}
+    gentle = fine_tuning.settings(model, len(train)) if backbone.is_pretrained(model) else {}
+    return {"net": net, "preprocess": model.preprocess, "views": views} | gentle

@@ -43,11 +43,11 @@ def adapted(source: Model, data: Dataset) -> Model:
             " train from nothing, with --init=none"
         )
     steps = [_Step(_GREY_AS_COLOUR, {})] * (channels != needed) + _steps(source)
-    if not _is_adapted(source):
-        shape = (*source.input_shape[:2], channels)
-        steps = [*_with_stages_joined(steps, shape, data.image_shape), _Step(_TAIL[1](), {})]
-    else:
+    if is_adapted(source.net):
         steps = steps[:-2]
+    else:
+        stages = _with_stages_joined(steps, (*source.input_shape[:2], channels), data.image_shape)
+        steps = [*stages, _Step(nets.GlobalAveragePool(), {})]
     body = tuple(step.layer for step in steps)
     (features,) = sequence.output_shape(body, data.image_shape)
     model = dataclasses.replace(
@@ -88,20 +88,17 @@ def with_head(model: Model, head: Head) -> Model:
 
 def early_steps(net: nets.Net) -> int:
     """How many steps of an `adapted` net come before the joined stages; 0 for any other net."""
-    return len(net.steps) - len(_TAIL) if _ends_in_tail(net) else 0
+    return len(net.steps) - len(_TAIL) if is_adapted(net) else 0
 
 
-def _is_adapted(model: Model) -> bool:
-    return _ends_in_tail(model.net)
-
-
-def _ends_in_tail(net: nets.Net) -> bool:
+def is_adapted(net: nets.Net) -> bool:
+    """Whether `net` is that of an `adapted` model."""
     return tuple(map(type, net.steps[-len(_TAIL) :])) == _TAIL
 
 
 def _first_head(source: Model, features: int, classes: Sequence[str]) -> Head:
     kernel, bias = np.zeros((features, len(classes))), np.zeros(len(classes))
-    if not _is_adapted(source):
+    if not is_adapted(source.net):
         return Head(np.zeros(features), np.ones(features), kernel, bias)
     old, known = head_of(source), {name: column for column, name in enumerate(source.classes)}
     for column, name in enumerate(classes):

@@ -1,0 +1,36 @@
+"""The recipe that goes on from a pretrained net."""
+
+from typing import Any
+
+import numpy as np
+
+from deepconv.model import Model
+from deepconv.training.optim.optimizers import Adam
+from deepconv.training.optim.schedules import Cosine
+from deepconv.training.pretrained import backbone
+
+_MULTIPLICATIONS = 8e12
+"""Those of all the forward passes: about two minutes of training on two cores."""
+_MOST_EPOCHS = 10
+_MOST_OVERRUN = 3
+
+
+def settings(start: Model, count: int) -> dict[str, Any]:
+    """The fields of a `Recipe` that fine-tunes `start` on `count` images."""
+    return {
+        "optimizer": Adam(1e-4, schedule=Cosine(warmup=0.1)),
+        "epochs": int(np.clip(round(_epochs_in_time(start, count)), 1, _MOST_EPOCHS)),
+        "batch_size": 16,
+        "frozen": backbone.early_steps(start.net),
+    }
+
+
+def is_affordable(start: Model, count: int) -> bool:
+    """Whether even one epoch on `count` images is short enough to try unasked."""
+    return _epochs_in_time(start, count) * _MOST_OVERRUN >= 1
+
+
+def _epochs_in_time(start: Model, count: int) -> float:
+    """Work is counted, not timed, so that every machine trains the same model."""
+    net = start.net.require_layers("be fine-tuned")
+    return _MULTIPLICATIONS / (count * net.multiplications(start.net_input_shape))

@@ -1,0 +1,62 @@
+"""Whether to start from a pretrained net, from which, and at what size."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from deepconv import nets
+from deepconv.data import Dataset, splits
+
+
+class Weights(NamedTuple):
+    """A pretrained net on the hub, and what to tell of it before it is downloaded."""
+
+    name: str
+    megabytes: int
+    licence: str
+
+
+STRONG = Weights("hf:timm/convnext_tiny.in12k_ft_in1k", 114, "apache-2.0")
+FAST = Weights("hf:timm/convnext_atto.d2_in1k", 15, "apache-2.0")
+MOST_IMAGES_FOR_STRONG = 10_000
+LEAST_SIZE = 64
+_IMAGES_SURVEYED = 64
+_BLANK_SHARE = 0.5
+_GRID = 32
+_MOST_OBLONG = 2
+
+
+def default_weights(train: Dataset) -> tuple[Weights | None, str]:
+    """The pretrained net that suits `train`, or None for a net from nothing; and the reason."""
+    height, width, channels = train.image_shape
+    if channels not in (1, 3):
+        return None, f"the images have {channels} channels"
+    if min(height, width) < LEAST_SIZE:
+        return None, f"the images have a side of under {LEAST_SIZE} pixels"
+    if _is_line_art(train):
+        return None, "the images seem to be characters or drawings on a blank ground"
+    if len(train) > MOST_IMAGES_FOR_STRONG:
+        return FAST, f"there are over {MOST_IMAGES_FOR_STRONG:,} photographs"
+    return STRONG, "the images seem to be photographs"
+
+
+def input_size(native: nets.Shape, typical: nets.Shape) -> tuple[int, int]:
+    """The size at which to read images of a `typical` shape, for a net trained on `native` ones.
+
+    The shorter side is the net's own, so that things are as large as in the central crop that it
+    knows, yet nothing is cut off. Very oblong images get no more than twice the net's area.
+    """
+    side, shorter, longer = min(native[:2]), min(typical[:2]), max(typical[:2])
+    factor = min(side / shorter, side * math.sqrt(_MOST_OBLONG / (shorter * longer)))
+    height, width = (max(1, round(size * factor / _GRID)) * _GRID for size in typical[:2])
+    return height, width
+
+
+def _is_line_art(train: Dataset) -> bool:
+    """Whether the usual image has no colour, and is mostly pure white or pure black."""
+    rows = np.sort(splits.spread(train.labels, _IMAGES_SURVEYED))
+    pixels = np.asarray(train.images[rows], np.float32) / train.peak
+    white, black = ((pixels > 0.98).mean((1, 2, 3)), (pixels == 0).mean((1, 2, 3)))
+    colour = np.ptp(pixels, axis=3).mean((1, 2))
+    return bool(np.median(np.maximum(white, black)) > _BLANK_SHARE and np.median(colour) < 0.01)

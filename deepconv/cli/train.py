@@ -118,7 +118,7 @@ def run(options: argparse.Namespace) -> None:
         choice, start = starts.choose(options.out, splits.train)
     if start and backbone.is_pretrained(start):
         if not form["size"]:
-            size = dc.training.input_size(start.input_shape, splits.train.image_shape)
+            size = dc.training.input_size(start, splits.train)
             splits = handler.read(options, **form | {"size": size})
         given["preprocess"] = preprocessing[0] if preprocessing else None
         outcome = _from_pretrained(options, handler, splits, start.members[0], given, choice)
@@ -177,7 +177,7 @@ def _from_pretrained(
     given: dict[str, Any],
     choice: starts.Choice,
 ) -> "dc.training.Transfer":
-    """Fits a last layer. The flags of training apply to the fine-tuning after it, and ask for it."""
+    """Fits a last layer. Any flag of training asks for fine-tuning, and applies to that."""
     import jax
 
     from deepconv.training.pretrained import backbone

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv import nets
 from deepconv.data import Dataset, splits
+from deepconv.model import Predictor
 
 
 class Weights(NamedTuple):
@@ -24,7 +24,7 @@ LEAST_SIZE = 64
 _IMAGES_SURVEYED = 64
 _BLANK_SHARE = 0.5
 _GRID = 32
-_MOST_OBLONG = 2
+_MORE_DETAIL, _MOST_IMAGES_IN_DETAIL = 288 / 224, 1000
 
 
 def default_weights(train: Dataset) -> tuple[Weights | None, str]:
@@ -41,15 +41,15 @@ def default_weights(train: Dataset) -> tuple[Weights | None, str]:
     return STRONG, "the images seem to be photographs"
 
 
-def input_size(native: nets.Shape, typical: nets.Shape) -> tuple[int, int]:
-    """The size at which to read images of a `typical` shape, for a net trained on `native` ones.
+def input_size(start: Predictor, train: Dataset) -> tuple[int, int]:
+    """The (height, width) at which to read `train` again for the pretrained net `start`.
 
-    The shorter side is the net's own, so that things are as large as in the central crop that it
-    knows, yet nothing is cut off. Very oblong images get no more than twice the net's area.
+    It has the images' proportions, so that little is margin and nothing is cut off, and the area
+    that the net was trained on. Up to 1,000 images can afford more detail: 288x288 for 224x224.
     """
-    side, shorter, longer = min(native[:2]), min(typical[:2]), max(typical[:2])
-    factor = min(side / shorter, side * math.sqrt(_MOST_OBLONG / (shorter * longer)))
-    height, width = (max(1, round(size * factor / _GRID)) * _GRID for size in typical[:2])
+    factor = math.sqrt(math.prod(start.input_shape[:2]) / math.prod(train.image_shape[:2]))
+    factor *= _MORE_DETAIL if len(train) <= _MOST_IMAGES_IN_DETAIL else 1
+    height, width = (max(1, round(size * factor / _GRID)) * _GRID for size in train.image_shape[:2])
     return height, width
 
 

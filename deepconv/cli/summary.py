@@ -48,7 +48,10 @@ def conclude(
         model, data = folds.folds[0]  # the overlays must come from a net that has not seen them
         name, result = "First fold's", dc.evaluate(model, data, key=key)
     title, path = f"{out.resolve().name}: {name.lower()} set", out / reports.REPORT
-    reports.write_own(path, model, data, evaluation=result, train=known, title=title)
+    out_of_fold = folds and (folds.held_out, folds.result)
+    reports.write_own(
+        path, model, data, evaluation=result, train=known, title=title, out_of_fold=out_of_fold
+    )
     print(f"Model: {out}\nReport: {path}")
 
 

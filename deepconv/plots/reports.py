@@ -1,8 +1,7 @@
 """One web page on how a model does."""
 
-import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,9 @@ import numpy as np
 from deepconv import files
 from deepconv.data import Dataset, Seen
 from deepconv.model import Evaluation, Predictor, evaluate
-from deepconv.plots import errors, lines, page, sheets
+from deepconv.plots import errors, galleries, learning_curves, lines, page, sheets
 from deepconv.plots.overlays import overlays
 from deepconv.tasks import Result
-
-MOST_MISTAKES = 48
-MOST_ROWS = 1000
 
 
 def report(
@@ -27,6 +23,9 @@ def report(
     *,
     train: Dataset | Seen | np.ndarray | None = None,
     evaluation: Any = None,
+    out_of_fold: tuple[Dataset, Any] | None = None,
+    learning_curve: Mapping[int, float] | None = None,
+    notes: Sequence[str] = (),
     title: str = "Evaluation",
     overwrite: bool = False,
 ) -> Any:
@@ -38,6 +37,11 @@ def report(
         data: What to evaluate it on.
         train: The training set, a `Seen` or `picture_hashes`, to find images that are in both.
         evaluation: `evaluate(model, data)`, if you have it already.
+        out_of_fold: The `held_out` and `result` of `cross_validate`. A classifier's report then
+            shows the labels that are most likely wrong.
+        learning_curve: The error in percent after training on each number of images, measured on
+            the images of `out_of_fold` if that is given, and else on `data`.
+        notes: Sentences for the top of the page.
         title: The page's heading.
         overwrite: Whether to replace another file at `path`.
     """
@@ -46,10 +50,14 @@ def report(
     evaluation = evaluation or evaluate(model, data)
     seen = Seen.of(train) if isinstance(train, Dataset) else train
     seen = Seen(seen) if isinstance(seen, np.ndarray) else seen
-    root = _common_folder([data, seen.data if seen else None])
+    held_out = out_of_fold[0] if out_of_fold else None
+    root = galleries.common_folder([data, seen.data if seen else None, held_out])
     parts = [
+        *map(page.note, [notes] if isinstance(notes, str) else notes),
         _summary(model, data, evaluation),
         *sections(model, data, evaluation, root),
+        *_wrong_labels(evaluation, out_of_fold, root),
+        *_more_images(learning_curve, held_out or data),
         *_filters(model),
         _duplicates(data, seen, evaluation, root),
     ]
@@ -73,7 +81,7 @@ def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
             page.picture(errors.confusion(evaluation), "Confusion matrix"),
         ),
         _classes(evaluation),
-        _mistakes(data, evaluation, root),
+        galleries.worst_errors(model, data, evaluation, root),
         _reliability(model, evaluation),
         _rejection(evaluation),
     ]
@@ -131,22 +139,25 @@ def _classes(evaluation: Evaluation) -> str:
     )
 
 
-def _mistakes(data: Dataset, evaluation: Evaluation, root: Path) -> str:
-    def guess(index: int, rank: int) -> str:
-        name = evaluation.classes[evaluation.guesses[index, rank]]
-        return f"{name} ({evaluation.confidences[index, rank]:.0%})"
+def _wrong_labels(result: Result, out_of_fold: tuple[Dataset, Any] | None, root: Path) -> list[str]:
+    if not isinstance(result, Evaluation):
+        return []
+    if out_of_fold is None:
+        text = (
+            "To find the training images whose labels are most likely wrong, train with --folds=5."
+        )
+        return [page.section("Wrong labels", text)]
+    data, evaluation = out_of_fold
+    if len(data) != evaluation.count:
+        raise ValueError(
+            f"out_of_fold has {len(data):,} images but an evaluation of {evaluation.count:,};"
+            " give (folds.held_out, folds.result)"
+        )
+    return [galleries.suspect_labels(data, evaluation, root)]
 
-    rows = [
-        (_name(data, i, root), evaluation.classes[evaluation.labels[i]], guess(i, 0), guess(i, 1))
-        for i in evaluation.mistakes()[:MOST_MISTAKES]
-    ]
-    figure = errors.mistakes(evaluation, data.images, most=MOST_MISTAKES)
-    return page.section(
-        "Worst errors",
-        "The most confident mistakes come first. Look among them for wrong labels.",
-        page.picture(figure, "The worst errors"),
-        page.table(("Image", "Label", "Guess", "Second guess"), rows) if rows else "",
-    )
+
+def _more_images(curve: Mapping[int, float] | None, scored: Dataset) -> list[str]:
+    return [learning_curves.section(curve, len(np.unique(scored.units)))] if curve else []
 
 
 def _reliability(model: Predictor, evaluation: Evaluation) -> str:
@@ -199,7 +210,7 @@ def _duplicates(data: Dataset, seen: Seen | None, result: Result, root: Path) ->
     )
     if (error := result.error_without(shared)) is not None:
         text += f" Without them the error is {error:.2f}%."
-    shown = np.flatnonzero(shared)[:MOST_ROWS]
+    shown = np.flatnonzero(shared)[: galleries.MOST_ROWS]
     header, rows = ["Image", "Label"], [_entry(data, index, root) for index in shown]
     if train := seen.data:
         header += ["Training image", "Its label"]
@@ -211,18 +222,4 @@ def _duplicates(data: Dataset, seen: Seen | None, result: Result, root: Path) ->
 
 def _entry(data: Dataset, index: int, root: Path) -> list[str]:
     label = data.classes[data.labels[index]] if data.labels.ndim == 1 else "a mask"
-    return [_name(data, index, root), label]
-
-
-def _common_folder(sets: list[Dataset | None]) -> Path:
-    """Where paths start in a report, which may be passed on and should not show the rest."""
-    paths = (path for data in sets if data and data.files is not None for path in data.files)
-    folders = {str(path).rpartition(os.sep)[0] for path in paths}
-    levels = zip(*(Path(folder).absolute().parts for folder in folders), strict=False)
-    return Path(*(same[0] for same in itertools.takewhile(lambda n: len(set(n)) == 1, levels)))
-
-
-def _name(data: Dataset, index: int, root: Path) -> str:
-    if data.files is None:
-        return f"number {index}"
-    return str(Path(*Path(str(data.files[index])).absolute().parts[len(root.parts) :]))
+    return [galleries.name(data, index, root), label]

@@ -47,7 +47,7 @@ def test_defaults_learn_mirrored_and_rare_classes(trained):
 
 def test_the_report_is_whole_and_names_stay_text(trained, arrows):
     page = Page(trained.folder / "report.html")
-    assert len(page.sources) == 7
+    assert len(page.sources) == 9  # the one mistake has two heat maps
     assert all(source.startswith("data:image/png;base64,") for source in page.sources)
     assert not page.tags & {"b", "i", "script", "link"}
     copy, original = "test/=1+1/<i>copy1.png", "train/<b>left/0.png"

@@ -32,6 +32,7 @@ def test_folds_score_chance_resume_and_leave_a_model(deepconv, random_labels, tm
     images = np.load(random_labels)["x_train"][..., None]
     assert len(model.members) == 3 and model.temperature > 2
     assert "Calibration" in (out / "report.html").read_text()
+    assert "Labels most likely wrong" in (out / "report.html").read_text()
 
     shutil.rmtree(out / "folds" / "2")
     (out / "model.json").unlink()

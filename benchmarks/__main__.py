@@ -26,6 +26,7 @@ from experiments import provenance
 
 _REPORT_SECONDS = 3
 _LIBRARIES = "jax", "jaxlib", "flax", "optax", "llvmlite", "torch"
+_LIBRARIES_OF_TIMM_NETS = "timm", "onnxruntime"
 _LIBRARIES_OF_SCENARIOS = "pillow", "imagecodecs", "grain", "scikit-image", "onnxruntime"
 
 
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add, device = parser.add_argument, "gpu" if shutil.which("nvidia-smi") else "cpu"
     add("--cases", metavar="GLOB,...", help="which to run; by default all but the scenarios")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a scenario's option")
-    add("--peers", default="torch,flax", help="any of torch,flax (the default); empty for none")
+    add("--peers", default=",".join(tables.PEERS), help="default: %(default)s; empty for none")
     add("--device", choices=["cpu", "gpu"], default=device, help="default: %(default)s")
     add("--avx2", action="store_true", help="hold every side to AVX2, in float32")
     add("--baseline", type=Path, metavar="CHECKOUT", help="also time that version of deepconv")
@@ -45,13 +46,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, help="JSON to merge into; default: results/benchmarks/DEVICE.json")
     add("--seed", type=int, default=0, help="draws the random networks and batch sizes")
     add("--jobs", type=int, default=CORES, help="how many workers compile at once")
-    add(
-        "--prepare",
-        nargs="?",
-        const="all",
-        choices=["all", "peers"],
-        help="only fill the compilation caches: of all sides, or of the peers",
-    )
     add("--list", action="store_true", help="print the cases, and run nothing")
     return parser
 
@@ -80,11 +74,10 @@ def main(arguments: Sequence[str]) -> int:
     pool = Pool(flags.device, flags.jobs, seconds, held=flags.avx2, baseline=baseline)
     sides = [*pool.checkouts, *RECIPES, *peers]
     synthetic = [case for case in chosen if isinstance(case, Case)]
-    if flags.prepare:
-        return schedule.prepare(pool, synthetic, peers if flags.prepare == "peers" else sides)
     if synthetic and PRODUCT not in store.entries:  # every share of the peak depends on it
         chosen = [known[0], *(case for case in chosen if case.name != PRODUCT)]
-    more = _LIBRARIES_OF_SCENARIOS * any(isinstance(case, Scenario) for case in chosen)
+    more: tuple[str, ...] = _LIBRARIES_OF_SCENARIOS * any(isinstance(c, Scenario) for c in chosen)
+    more += _LIBRARIES_OF_TIMM_NETS * any(case.net in cases.TIMM_NETS for case in synthetic)
     run = _run(arguments, version, more)
     status = schedule.measure(pool, chosen, sides, store, run, again=flags.again)
     if store.entries:

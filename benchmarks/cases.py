@@ -44,6 +44,29 @@ NAMED_NETS = (
     "maxout-svhn",
     "alexnet",
 )
+
+
+def _resnet18() -> str:
+    def block(width: int, halves: bool) -> str:
+        stride = "s2" * halves
+        shortcut = f"+{width}C1s2b0-BN-LINEAR" * halves
+        return f"R({width}C3{stride}p1b0-BN-RELU-{width}C3p1b0-BN-LINEAR{shortcut})-RELU-"
+
+    stages = "".join(block(n, halves=n > 64) + block(n, halves=False) for n in (64, 128, 256, 512))
+    return f"3x224x224-64C7s2p3b0-BN-RELU-MP3s2p1-{stages}GAP-1000N"
+
+
+def _convnext_atto() -> str:
+    block = "R({0}C7p3g{0}-LINEAR-LN-{1}C1-ERFGELU-{0}C1-LINEAR-LS)-".format
+    stages = "".join(
+        f"LN-{width}C2s2-LINEAR-" * (width > 40) + block(width, 4 * width) * depth
+        for width, depth in [(40, 2), (80, 2), (160, 6), (320, 2)]
+    )
+    return f"3x224x224-40C4s4-LINEAR-LN-{stages}GAP-LN-1000N"
+
+
+TIMM_NETS = {_resnet18(): "resnet18", _convnext_atto(): "convnext_atto"}
+"""The nets whose peer is timm's own module, and timm's name for each. They run in float32."""
 _MONOTONIC = nets.Tanh, nets.Relu, nets.Sigmoid, nets.Linear
 RANDOM_NETS = 4
 PRODUCT = "machine/product"
@@ -84,7 +107,7 @@ class Case:
 
     Attributes:
         name: `group/row`.
-        work: "train", "predict", "distort", "product", "memory" or "startup".
+        work: "train", "predict", "product", "memory" or "startup".
         net: The network, with its input shape.
         batch: Images in a step or in a call; for "product", the size of the matrices.
         members: Networks in the ensemble.
@@ -116,7 +139,8 @@ class Case:
             return fields
         net = nets.parse(self.net)
         shape = net.stages()[0].input_shape
-        layers = describe(net.steps, shape)
+        timm = {"kind": "Timm", "architecture": TIMM_NETS.get(self.net), "monotonic": False}
+        layers = [timm | {"changed": []}] if self.net in TIMM_NETS else describe(net.steps, shape)
         return fields | {"shape": shape, "classes": net.output_shape()[0], "layers": layers}
 
 
@@ -139,12 +163,18 @@ class Scenario:
 
 
 def describe(layers: Sequence[nets.Layer], shape: nets.Shape) -> list[dict[str, Any]]:
-    """Each layer's class name, input shape and fields."""
+    """Each layer's class name, input shape and fields, and which of those are not the default."""
     described = []
     for layer in layers:
         fields = {"kind": type(layer).__name__, "shape": shape, **vars(layer)}
+        fields["changed"] = [
+            field.name
+            for field in dataclasses.fields(layer)
+            if field.default is not dataclasses.MISSING and fields[field.name] != field.default
+        ]
         if isinstance(layer, nets.Residual):
             fields["layers"] = describe(layer.steps, shape)
+            fields["shortcut"] = [*map(str, layer.shortcut)]
         if isinstance(layer, nets.Pool):
             fields["stride"] = layer.step
         if isinstance(layer, nets.TableConv):
@@ -180,8 +210,8 @@ def catalogue(device: str, seed: int) -> list[Case]:
         *(predict(f"predict/{name}", net) for name, net in NETS.items()),
         predict("committee/predict", NETS["mnist"], scale.members),
         *(Case(f"predict-one/{name}", "predict", net, batch=1) for name, net in NETS.items()),
-        Case("distort/mnist", "distort", NETS["mnist"]),
-        Case("distort/signs", "distort", NETS["signs"]),
+        *(train(f"fine-tune/{name}", net, 32) for net, name in TIMM_NETS.items()),
+        *(Case(f"predict-224/{name}", "predict", net, 64) for net, name in TIMM_NETS.items()),
         *(predict(f"predict/{name}", net) for name, (net, _) in drawn.items()),
         *(Case(f"predict-one/{name}", "predict", net, 1) for name, (net, _) in drawn.items()),
         *(train(f"named/{name}", nets.NAMED[name], fewest=8) for name in NAMED_NETS),

@@ -19,7 +19,11 @@ from typing import Any
 from benchmarks.runner import timing
 from benchmarks.sides.job import RECIPES, Spec, Variant
 
-SIDES = {"deepconv": "with_deepconv", "torch": "pytorch.throughput", "flax": "with_flax"}
+SIDES = {
+    "deepconv": "with_deepconv",
+    "torch": "pytorch.throughput",
+    "onnxruntime": "with_onnxruntime",
+}
 SIDES |= dict.fromkeys(RECIPES, SIDES["deepconv"])
 
 

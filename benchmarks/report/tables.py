@@ -10,7 +10,7 @@ from benchmarks.report.records import Entry, Store, best, disturbed, ratio
 from benchmarks.runner.timing import Record
 from deepconv.table import Table
 
-PEERS = {"torch": "PyTorch", "flax": "plain Flax"}
+PEERS = {"torch": "PyTorch", "onnxruntime": "onnxruntime"}
 RECIPES = {"default": "the default recipe", "experiment": "the experiment's recipe"}
 SIDES = {"deepconv": "deepconv", **RECIPES, **PEERS, "baseline": "the baseline"}
 GROUPS = {
@@ -19,7 +19,8 @@ GROUPS = {
     "predict": "Prediction, large batch",
     "predict-one": "Prediction, batch 1",
     "committee": "Ensembles",
-    "distort": "Data augmentation",
+    "fine-tune": "Fine-tuning at 224 pixels",
+    "predict-224": "Prediction at 224 pixels",
 }
 _NOT_SHOWN = ("times", "device", "disturbed", "chosen", "accuracies")
 
@@ -188,7 +189,7 @@ def _speeds(store: Store) -> list[str]:
 
 
 def _costs(store: Store) -> list[str]:
-    sides = {"deepconv": "deepconv", **PEERS}
+    sides = {side: SIDES[side] for side in ("deepconv", "torch")}
     peaks: dict[str, float] = {}
     product = store.entries.get(PRODUCT, {"contenders": []})
     for r in (record for record in product["contenders"] if "rate" in record):

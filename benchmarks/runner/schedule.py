@@ -9,8 +9,7 @@ from typing import Any
 from benchmarks.cases import Case, Scenario
 from benchmarks.report import records, tables
 from benchmarks.runner import scenario, startup, throughput
-from benchmarks.runner.pool import Pool, end
-from benchmarks.sides.job import Variant
+from benchmarks.runner.pool import Pool
 
 
 def measure(
@@ -32,7 +31,8 @@ def measure(
             return entry | {"contenders": startup.measure(pool)}
         return entry | {"contenders": throughput.measure(pool, case, sides)}
 
-    wanted, status = [case for case in cases if again or not store.has(case, sides)], 0
+    wanted = [c for c in cases if again or not store.has(c, throughput.entrants(pool, c, sides))]
+    status = 0
     if len(wanted) < len(cases):
         _say(
             f"Already in {store.path.name}: {len(cases) - len(wanted)}. --again measures them anew."
@@ -52,23 +52,6 @@ def measure(
         finally:
             pool.stop()
     return status
-
-
-def prepare(pool: Pool, cases: Sequence[Case], sides: Sequence[str]) -> int:
-    """Fills the compilation caches, and times nothing. Returns 1 if deepconv failed, else 0."""
-
-    def fails(pair: tuple[Case, Variant]) -> bool:
-        case, variant = pair
-        end([worker := pool.build(case, variant)])
-        ending = "out of time" if "unfinished" in worker.facts else "prepared"
-        _say(f"{case.name}: {variant.side} {variant}: {worker.facts.get('failed', ending)}")
-        return "failed" in worker.facts and variant.side in records.OURS
-
-    with ThreadPoolExecutor(pool.jobs) as threads:
-        try:
-            return max(threads.map(fails, throughput.builds(pool, cases, sides)), default=0)
-        finally:
-            pool.stop()
 
 
 def _say(text: str) -> None:

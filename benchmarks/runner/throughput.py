@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.cases import ROWS, SCALES, Case
+from benchmarks.cases import ROWS, SCALES, TIMM_NETS, Case, Scenario
 from benchmarks.runner.pool import Pool, Worker
 from benchmarks.runner.timing import BUSY, Record
 from benchmarks.sides.job import RECIPES, Variant
@@ -20,14 +20,23 @@ OUT_OF_REACH = 0.1
 """Nor does one with long turns, under this share of the best of all sides."""
 WORTH_COMPILING = 0.25
 """An ensemble's layout is compiled if it has this share of PyTorch's best eager speed."""
-COMPILED_WORK = ("train", "predict", "distort")
+COMPILED_WORK = ("train", "predict")
+
+
+def entrants(pool: Pool, case: Case | Scenario, sides: Sequence[str]) -> list[str]:
+    """onnxruntime stands only beside the prediction of timm's nets, and cannot be held to AVX2."""
+    predicts = isinstance(case, Case) and case.work == "predict" and case.net in TIMM_NETS
+    suits = predicts and pool.device == "cpu" and not pool.held
+    return [side for side in sides if side != "onnxruntime" or suits]
 
 
 def variants(pool: Pool, case: Case, sides: Sequence[str]) -> list[Variant]:
     """Every way to do `case`, apart from `torch.compile`, which depends on the first results."""
     found, device = [], pool.device
-    for side in sides:
-        if side == "flax" and (case.members > 1 or case.work not in ("train", "predict")):
+    for side in entrants(pool, case, sides):
+        if side == "onnxruntime":
+            files = ["from deepconv", "from PyTorch"]
+            found += [Variant(side, "float32", *v) for v in itertools.product(files, (1, 8))]
             continue
         if side in (*RECIPES, "baseline") and not case.name.startswith("train/"):
             continue
@@ -36,28 +45,19 @@ def variants(pool: Pool, case: Case, sides: Sequence[str]) -> list[Variant]:
         precisions, layouts, microbatches = ["float32", "bfloat16"], [""], {0}
         if side in RECIPES:
             precisions = ["auto"]
-        if pool.held or case.work in ("distort", "memory"):
+        if pool.held or case.work == "memory" or case.net in TIMM_NETS:
             precisions = ["float32"]
         if case.members > 1 and (side == "torch" or case.work == "train"):
             layouts = ["loop", "grouped"] + ["streams"] * (side == "torch" and device == "gpu")
         if case.work == "predict" and side != "deepconv":
-            sizes = [1024] if device == "gpu" else [32, 256] if side == "torch" else [128]
+            sizes = (
+                [1024] if device == "gpu" else [2, 8, 32] if case.net in TIMM_NETS else [32, 256]
+            )
             microbatches = {min(size, case.batch) for size in sizes}
         found += [
             Variant(side, *v) for v in itertools.product(precisions, layouts, sorted(microbatches))
         ]
     return found
-
-
-def builds(pool: Pool, cases: Sequence[Case], sides: Sequence[str]) -> list[tuple[Case, Variant]]:
-    """Whatever a run might compile, the likeliest first. Any eager variant might win its trial."""
-    found = [
-        (case, dataclasses.replace(variant, compiled=variant.side == "torch"))
-        for case in cases
-        if case.work in COMPILED_WORK
-        for variant in variants(pool, case, sides)
-    ]
-    return sorted(found, key=lambda pair: (pair[1].piece > 32, pair[1].precision != "bfloat16"))
 
 
 def measure(pool: Pool, case: Case, sides: Sequence[str]) -> list[Record]:

@@ -7,11 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 LEARNING_RATE, MOMENTUM = 0.001, 0.9
-DISTORTION = {"rotate_degrees": 15, "scale": 0.15, "elastic_alpha": 36, "elastic_sigma": 6}
 RECIPES = ("default", "experiment")
 """The sides on which deepconv trains as its users do, and not with plain SGD."""
-CHAIN = 16
-"""Augmented batches in one call, since in training they are part of a longer program."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +16,11 @@ class Variant:
     """One way in which one side can do a case.
 
     Attributes:
-        side: "deepconv", "torch" or "flax"; deepconv with the "default" recipe or with that of an
-            "experiment"; or "baseline", which is deepconv from another checkout.
+        side: "deepconv", "torch" or "onnxruntime"; deepconv with the "default" recipe or with that
+            of an "experiment"; or "baseline", which is deepconv from another checkout.
         precision: "float32" or "bfloat16"; "auto" for a recipe's own choice.
-        layout: How an ensemble's members share the device: "loop", "grouped" or "streams".
+        layout: How an ensemble's members share the device: "loop", "grouped" or "streams". For
+            onnxruntime, whose export it runs.
         piece: The size of the microbatches in which a peer predicts; 0 for the whole batch.
         compiled: Whether PyTorch uses `torch.compile`.
     """

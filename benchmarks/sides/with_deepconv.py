@@ -9,12 +9,25 @@ import jax.numpy as jnp
 
 import deepconv as dc
 from benchmarks.cases import ROWS
-from benchmarks.sides.jax_process import device_peak, start, used_cache
-from benchmarks.sides.job import CHAIN, DISTORTION, LEARNING_RATE, MOMENTUM, Job, Spec, repeating
-
-__all__ = ["device_peak", "distort", "predict", "product", "start", "train", "used_cache"]
+from benchmarks.sides.job import LEARNING_RATE, MOMENTUM, Job, Spec, repeating
 
 _LONG_EPOCH_SECONDS = 0.5
+_events: set[str] = set()
+
+
+def start(spec: Spec) -> str:
+    """Opens the device, and names it."""
+    dc.use_compilation_cache()
+    jax.monitoring.register_event_listener(lambda event, **_: _events.add(event))
+    return jax.devices(spec.device)[0].device_kind
+
+
+def used_cache() -> bool:
+    return "/jax/compilation_cache/cache_hits" in _events
+
+
+def device_peak() -> int:
+    return jax.devices()[0].memory_stats()["peak_bytes_in_use"]
 
 
 def train(spec: Spec) -> Job:
@@ -51,24 +64,15 @@ def recipe_for(spec: Spec, data: dc.data.Dataset) -> dc.Recipe:
 
 
 def predict(spec: Spec) -> Job:
-    net, images = dc.nets.parse(spec.net), spec.images(spec.batch)
-    sample = jnp.ones((1, *spec.shape))
-    models = [untrained(net, sample, _classes(spec), seed) for seed in range(spec.members)]
-    model = dc.Committee(models) if spec.members > 1 else models[0]
-    precision = spec.variant.precision
+    model, images, precision = predictor(spec), spec.images(spec.batch), spec.variant.precision
     return repeating(spec.batch, lambda: model.predict(images, precision=precision))
 
 
-def distort(spec: Spec) -> Job:
-    distortion = dc.image.Distort(**DISTORTION)  # type: ignore[arg-type]
-    key, images = jax.random.key(0), jnp.asarray(spec.images(spec.batch) / 255, jnp.float32)
-
-    @jax.jit
-    def chain(key: jax.Array, images: jax.Array) -> jax.Array:
-        keys = jax.random.split(key, CHAIN)
-        return jax.lax.scan(lambda x, key: (distortion(key, x), None), images, keys)[0]
-
-    return repeating(CHAIN * spec.batch, lambda: chain(key, images), jax.block_until_ready)
+def predictor(spec: Spec) -> dc.Model | dc.Committee:
+    """The case's model or ensemble, with random weights."""
+    net, sample = dc.nets.parse(spec.net), jnp.ones((1, *spec.shape))
+    models = [untrained(net, sample, _classes(spec), seed) for seed in range(spec.members)]
+    return dc.Committee(models) if spec.members > 1 else models[0]
 
 
 def product(spec: Spec) -> Job:

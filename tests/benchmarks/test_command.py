@@ -10,7 +10,7 @@ from benchmarks import RESULTS, ROOT, cases
 from benchmarks import __main__ as command
 from benchmarks.report import records, tables
 from benchmarks.runner import scenario, startup, throughput
-from benchmarks.runner.pool import Pool, Worker, end
+from benchmarks.runner.pool import Pool, end
 from benchmarks.sides.job import Variant, repeating
 from publishing import markdown, speed_page
 
@@ -33,7 +33,7 @@ def run(monkeypatch, tmp_path):
             theirs = 800 if case.name == "train/max" else 25
             found = [record("deepconv", ours), record("torch", theirs, peak_megabytes=theirs * 8)]
             found += [record("baseline", 100)] * ("baseline" in sides)
-            return [*found, record("default", ours / 10), record("flax", **facts)]
+            return [*found, record("default", ours / 10), record("onnxruntime", **facts)]
 
         monkeypatch.setattr(throughput, "measure", measure)
         assert command.main(["--device=cpu", f"--out={tmp_path / out}", *flags]) == 0
@@ -130,21 +130,6 @@ def test_a_disturbed_case_is_marked_and_run_again(run, tmp_path):
     assert run("--cases=train/mnist") == {"train/mnist"}
 
 
-def test_preparing_compiles_whatever_might_win_and_writes_nothing(run, tmp_path, monkeypatch):
-    built = []
-
-    def build(pool, case, variant):
-        built.append(f"{variant.side} {variant}")
-        return Worker(variant, tmp_path)
-
-    monkeypatch.setattr(Pool, "build", build)
-    assert not run("--cases=train/mnist", "--peers=torch", "--jobs=1", "--prepare=peers")
-    assert built == ["torch bfloat16 compiled", "torch float32 compiled"]
-    run("--cases=train/mnist", "--prepare")
-    assert "deepconv float32" in built
-    assert not list(tmp_path.iterdir())
-
-
 def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     blank = page_from(tmp_path)
     assert blank.count("This is unmeasured.") == 5  # CPU, AVX2, GPU, the record and the gain
@@ -155,7 +140,7 @@ def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     assert "A peer wins in: `train/max` (PyTorch, by 4.00x), " in text
     assert "`train/mnist` with the default recipe (PyTorch, by 1.25x)." in text
     assert "Peak memory is at most 1.50x PyTorch's" in text
-    assert "`train/max`: plain Flax, float32: failed." in text
+    assert "`train/max`: onnxruntime, float32: failed." in text
     assert text.count("This is unmeasured.") == 4
     run("--cases=train/mnist", "--device=gpu", out="gpu.json", ours=10_000)
     assert "| train/mnist | 50x" in page_from(tmp_path)
@@ -174,8 +159,18 @@ def test_avx2_holds_every_side_to_float32_and_keeps_other_flags(monkeypatch):
     pool = Pool("cpu", 1, 600, held=True)
     assert pool.environment["XLA_FLAGS"].startswith("--other --xla_cpu_max_isa=AVX2 ")
     assert os.environ["XLA_FLAGS"].endswith("AVX512")
-    builds = throughput.builds(pool, [case_named("train/max")], [*tables.SIDES])
-    assert {(v.side, v.precision) for _, v in builds} == {(s, "float32") for s in tables.SIDES}
+    sides = tables.SIDES.keys() - {"onnxruntime"}
+    found = throughput.variants(pool, case_named("train/max"), [*tables.SIDES])
+    assert {(v.side, v.precision) for v in found} == {(side, "float32") for side in sides}
+    assert not throughput.variants(pool, case_named("predict-224/resnet18"), ["onnxruntime"])
+
+
+@pytest.mark.parametrize(("group", "more"), [("fine-tune", []), ("predict-224", ["onnxruntime"])])
+def test_timms_nets_run_in_float32_with_onnxruntime_beside_prediction(group, more):
+    case = case_named(f"{group}/convnext_atto")
+    found = throughput.variants(Pool("cpu", 1, 600), case, [*tables.SIDES])
+    assert {variant.side for variant in found} == {"deepconv", "torch", *more}
+    assert {variant.precision for variant in found} == {"float32"}
 
 
 def test_a_product_held_to_avx2_avoids_the_library_that_ignores_the_limit():
@@ -197,7 +192,7 @@ def test_a_product_held_to_avx2_avoids_the_library_that_ignores_the_limit():
 )
 def test_recipes_and_the_baseline_enter_only_the_main_training_cases(name, sides):
     found = throughput.variants(Pool("cpu", 1, 600), case_named(name), [*tables.SIDES])
-    assert {variant.side for variant in found} == {"deepconv", "torch", "flax", *sides}
+    assert {variant.side for variant in found} == {"deepconv", "torch", *sides}
 
 
 @pytest.mark.parametrize("joint", ["=", " "])

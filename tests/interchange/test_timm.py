@@ -284,14 +284,9 @@ def test_a_folder_needs_neither_pytorch_nor_the_hubs_client(tmp_path):
 def timm():
     if not find_spec("timm"):
         pytest.skip("timm is not installed")
-    import torch
+    from benchmarks.sides.pytorch.timm_nets import import_timm
 
-    try:
-        import torchvision  # noqa: F401
-    except RuntimeError:  # Its CUDA build, beside a PyTorch without CUDA, lacks two operators.
-        for name in "nms", "qnms":
-            torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
-    return pytest.importorskip("timm")
+    return import_timm()
 
 
 SMALL_RESNET = {"layers": [1, 1, 1, 1], "channels": [16, 16, 16, 32]}

@@ -6,12 +6,28 @@ side, so every layer takes the number of members.
 
 import itertools
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace as Layer
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from benchmarks.sides.pytorch.timm_nets import import_timm
+
+
+class Layer:
+    """One entry of `cases.describe`.
+
+    Attributes:
+        unread: The settings that differ from the default, and that no module has asked for.
+    """
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields, self.unread = fields, set(fields["changed"])
+
+    def __getattr__(self, name: str) -> Any:
+        self.unread.discard(name)
+        return self._fields[name]
 
 
 class Apply(nn.Module):
@@ -244,21 +260,33 @@ LAYERS: dict[str, Callable[[Layer, int], nn.Module]] = {
     "Subsample": Subsample,
     "Rbf": Rbf,
     "Zca": Zca,
+    "Timm": lambda layer, _: import_timm().create_model(layer.architecture),
 }
 
 
 def build(described: Sequence[dict[str, Any]], members: int = 1) -> nn.Module:
     """The module for the layers that `cases.describe` gives."""
-    layers = [Layer(**fields) for fields in described]
+    layers = [*map(Layer, described)]
     for first, second in itertools.pairwise(range(len(layers))):
         # After the pool, such an activation gives the same from fewer values.
         if layers[first].monotonic and layers[second].kind == "MaxPool":
             layers[first], layers[second] = layers[second], layers[first]
-    modules = [LAYERS[layer.kind](layer, members) for layer in layers]
+    modules = [_module(layer, members) for layer in layers]
     for before, module in itertools.pairwise(modules):
         if isinstance(module, nn.ReLU) and isinstance(before, nn.Conv2d):
             module.inplace = True
     return nn.Sequential(*modules).to(memory_format=torch.channels_last)
+
+
+def _module(layer: Layer, members: int) -> nn.Module:
+    """Refuses what it cannot build in full: a peer that left out a shortcut would do less work."""
+    if layer.kind not in LAYERS:
+        raise ValueError(f"the PyTorch peer has no {layer.kind}; add it to LAYERS")
+    module = LAYERS[layer.kind](layer, members)
+    if layer.unread:
+        settings = " and ".join(sorted(layer.unread))
+        raise ValueError(f"the PyTorch peer's {layer.kind} has no {settings}; add that in LAYERS")
+    return module
 
 
 def conv_block(inputs: int, outputs: int) -> nn.Module:

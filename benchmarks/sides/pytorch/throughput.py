@@ -1,7 +1,5 @@
 """PyTorch as an expert writes it. On a GPU, each step or call is one CUDA graph."""
 
-import functools
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks.sides.job import CHAIN, DISTORTION, LEARNING_RATE, MOMENTUM, Job, Spec, repeating
+from benchmarks.sides.job import LEARNING_RATE, MOMENTUM, Job, Spec, repeating
 from benchmarks.sides.pytorch.layers import build, side_by_side
 
 
@@ -112,36 +110,6 @@ def predict(spec: Spec) -> Job:
         return answers.numpy()
 
     return repeating(spec.batch, once)
-
-
-def distort(spec: Spec) -> Job:
-    """Affine and elastic in one `grid_sample`, with noise on a lattice as coarse as ours."""
-    device, size, count = _device(spec), spec.shape[0], spec.batch
-    sigma, alpha = DISTORTION["elastic_sigma"], DISTORTION["elastic_alpha"]
-    images = (torch.from_numpy(spec.images(count)).to(device) / 255).permute(0, 3, 1, 2)
-    pixels = torch.arange(size, device=device)
-    points = sigma * torch.arange(-3, math.ceil((size - 1) / sigma) + 4, device=device)
-    smoother = torch.exp(-0.5 * ((pixels[:, None] - points) / sigma) ** 2)
-    smoother = torch.where(smoother > 1e-6, smoother, 0) / math.sqrt(2 * math.pi * sigma)
-    x = (2 * pixels + 1) / size - 1
-    y = x[:, None]
-
-    @_compiler(spec)
-    def once(images: Tensor) -> Tensor:
-        samples = torch.rand(3, count, 1, 1, device=device) * 2 - 1
-        angle = samples[0] * math.radians(DISTORTION["rotate_degrees"])
-        cos, sin, stretch = angle.cos(), angle.sin(), 1 + samples[1:] * DISTORTION["scale"]
-        noise = torch.rand(2, count, len(points), len(points), device=device) - 0.5
-        field = smoother @ (noise * (4 * alpha / size)) @ smoother.T
-        across = (cos * x - sin * y) / stretch[0] + field[0]
-        down = (sin * x + cos * y) / stretch[1] + field[1]
-        grid = torch.stack([across, down], -1)
-        return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
-
-    first = images.contiguous()  # the layout that grid_sample returns
-    return _on_device(
-        spec, CHAIN * count, lambda: functools.reduce(lambda x, _: once(x), range(CHAIN), first)
-    )
 
 
 def product(spec: Spec) -> Job:

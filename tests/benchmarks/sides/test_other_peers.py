@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from benchmarks import cases
-from benchmarks.sides import with_flax
 from deepconv import nets
 
 torch = pytest.importorskip("torch")
@@ -38,17 +37,6 @@ def test_torch_gives_deepconvs_scores(reference):
         layer.bias.zero_()
     found = module(torch_layers.side_by_side(torch.tensor(IMAGES)[:, None], torch.float32))
     np.testing.assert_allclose(found, scores, rtol=1e-5)
-
-
-def test_flax_gives_deepconvs_scores(reference):
-    (conv, local, dense), scores = reference
-    module = with_flax.Net(NET.steps, np.float32, train=False)
-    params = jax.jit(module.init)(jax.random.key(0), IMAGES)["params"]
-    params["Conv_0"]["kernel"], params["_DropConnect_0"]["kernel"] = conv, dense
-    # Flax flattens a patch as (maps, height, width).
-    local = local.reshape(3, 3, 9, 16, 4).swapaxes(2, 3)
-    params["ConvLocal_0"]["kernel"] = local.reshape(3, 3, 144, 4)
-    np.testing.assert_allclose(jax.jit(module.apply)({"params": params}, IMAGES), scores, rtol=1e-5)
 
 
 def test_torch_draws_a_mask_for_each_example():

@@ -1,11 +1,13 @@
 """The peers must do the same work as deepconv, or their speeds mean nothing."""
 
+import json
+from importlib.util import find_spec
+
 import jax
 import numpy as np
 import pytest
 
 from benchmarks import cases
-from benchmarks.sides import with_flax
 from benchmarks.sides.job import Spec, Variant
 from deepconv import nets
 
@@ -63,15 +65,6 @@ def test_torch_gives_deepconvs_scores(reference):
     np.testing.assert_allclose(found, scores, atol=1e-4)
 
 
-def test_flax_gives_deepconvs_scores(reference):
-    net, weighted, images, scores = reference
-    module = with_flax.Net(net.steps, np.float32, train=False)
-    variables = jax.jit(module.init)(jax.random.key(0), images)
-    for theirs, ours in zip(with_kernels(variables["params"]), weighted, strict=True):
-        theirs.update(ours)
-    np.testing.assert_allclose(jax.jit(module.apply)(variables, images), scores, atol=1e-4)
-
-
 @pytest.mark.parametrize("notation", NETS)
 def test_a_grouped_committee_equals_its_members(notation):
     torch.manual_seed(0)
@@ -118,7 +111,47 @@ def test_a_torch_step_changes_every_weight(monkeypatch, precision, layout):
 
 @pytest.mark.parametrize("device", cases.SCALES)
 @pytest.mark.parametrize("seed", range(10))
-def test_every_case_can_be_built_by_both_peers(device, seed):
+def test_every_case_can_be_built_by_the_peer(device, seed):
     for case in cases.catalogue(device, seed):
-        kinds = {layer["kind"] for layer in case.plain().get("layers", [])}
-        assert kinds <= set(torch_layers.LAYERS) & {kind.__name__ for kind in with_flax.LAYERS}
+        if case.net and case.net not in cases.TIMM_NETS and (not seed or "random" in case.name):
+            with torch.device("meta"):
+                assert len(torch_layers.build(json.loads(json.dumps(case.plain()))["layers"]))
+
+
+@pytest.mark.parametrize(
+    ("layers", "missing"),
+    [
+        ("R(4C3p1-LINEAR+4C1-LINEAR)", "Residual has no shortcut"),
+        ("R(4C3p1b0-LINEAR)", "Conv has no bias"),
+        ("MP3s2p1", "MaxPool has no padding"),
+        ("LN", "no LayerNorm"),
+    ],
+)
+def test_the_peer_refuses_what_it_would_leave_out(layers, missing):
+    with pytest.raises(ValueError, match=missing):
+        torch_net(nets.parse(f"4x8x8-{layers}-2N"))
+
+
+@pytest.mark.parametrize("notation", cases.TIMM_NETS, ids=cases.TIMM_NETS.get)
+def test_timms_nets_have_our_weights_and_multiplications(notation):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    if not find_spec("timm"):
+        pytest.skip("timm is not installed")
+    case = cases.Case("", "predict", notation)
+    with torch.device("meta"):
+        module = torch_layers.build(case.plain()["layers"]).eval()
+        with FlopCounterMode(display=False) as counter:
+            module(torch.zeros(1, 3, 224, 224))
+    assert sum(x.numel() for x in module.parameters()) == nets.parse(notation).parameter_count()
+    assert counter.get_total_flops() == case.flops
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's exporter
+@pytest.mark.parametrize("file", ["from deepconv", "from PyTorch"])
+def test_onnxruntime_runs_either_export(file):
+    from benchmarks.sides import with_onnxruntime
+
+    case = cases.Case("tiny", "predict", "3x8x8-4C3-RELU-GAP-2N", batch=4)
+    job = with_onnxruntime.predict(Spec(Variant("", "float32", file, 2), "cpu", **case.plain()))
+    assert job.run(1) is None and job.images == 4

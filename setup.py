@@ -78,6 +78,7 @@ setup(
         "cuda12": ["jax[cuda12]"],  # for a V100 or older, or a driver before 580
         "tensorflow": ["tensorflow"],  # to prepare a TFDS data set; reading one needs none
         "tensorboard": ["tensorboard", "tensorboardX"],
+        "int8": ["onnxruntime"],
         "test": TEST,
         "lint": LINT,
         "docs": DOCS,

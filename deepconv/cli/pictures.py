@@ -12,7 +12,7 @@ from deepconv import files
 if TYPE_CHECKING:
     import numpy as np
 
-FOLDER_FLAGS = ("masks", "overlays")
+FOLDER_FLAGS = ("masks", "overlays", "heatmaps")
 
 
 class Output:
@@ -27,7 +27,7 @@ class Output:
             written = {(folder / name).resolve() for name in self._names.values()}
             if clash := written & taken:
                 raise ValueError(
-                    f"{min(clash)} would be replaced; give masks and overlays their own folders"
+                    f"{min(clash)} would be replaced; give each kind of picture its own folder"
                 )
             taken |= written
 

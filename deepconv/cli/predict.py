@@ -5,15 +5,17 @@ import csv
 import io
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import flags, reports, tasks
+from deepconv.cli import flags, heatmaps, pictures, reports, tasks
 
 EXAMPLES = """
   deepconv predict model picture.jpg
   deepconv predict model new_photos more/*.png --csv=labels.csv
+  deepconv predict model new_photos --heatmaps=why
   deepconv predict segmenter slides --masks=found --overlays=drawn
 
 Files that cannot be read are named at the end, and all the others are labelled."""
@@ -35,6 +37,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     folder: dict[str, Any] = {"type": flags.path, "metavar": "DIR"}
     parser.add_argument("--masks", help="write each image's mask there", **folder)
     parser.add_argument("--overlays", help="draw what was found on each image there", **folder)
+    parser.add_argument("--heatmaps", help="draw the Grad-CAM of each label there", **folder)
     parser.add_argument("--threshold", type=float, help="the least score of a detection")
     flags.add_overwrite(parser)
 
@@ -46,6 +49,8 @@ def run(options: argparse.Namespace) -> None:
     if options.csv:
         reports.check_target(options.csv, overwrite=options.overwrite)
     paths = dc.data.find_images(options.paths)
+    output = options.heatmaps and pictures.Output(paths, options)
+    labels: dict[Path, str] = {}
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(handler.columns(model))
@@ -54,10 +59,14 @@ def run(options: argparse.Namespace) -> None:
         for rows in handler.answers(model, paths, options):
             table.writerows(map(as_text, row) for row in rows)
             count += 1
+            if output:
+                labels[Path(str(rows[0][0]))] = str(rows[0][1])
     except ValueError as error:
         if not count:
             raise
         unreadable = error
+    if output:
+        heatmaps.write(model, labels, output, options.heatmaps)
     content = text.getvalue().encode(errors="surrogateescape")
     if options.csv:
         files.write_new(options.csv, content, overwrite=options.overwrite)

@@ -14,7 +14,7 @@ import numpy as np
 from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset, Seen
 from deepconv.data.seen import HASHES
-from deepconv.model import checks, features, scanning, storage, temperature, weights
+from deepconv.model import checks, features, quantization, scanning, storage, temperature, weights
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 
@@ -198,12 +198,29 @@ class Predictor:
         elif overwrite:
             (folder / HASHES).unlink(missing_ok=True)  # it spoke of the model before
 
-    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        int8: Dataset | None = None,
+        test: Dataset | None = None,
+        overwrite: bool = False,
+    ) -> quantization.Quantization | None:
         """Writes an ONNX file that computes `predict`, for batches of any size.
 
         Its input "images" is raw NHWC, its output is "probabilities", and its metadata has the
         class names under "classes", as JSON. For `Segment` and `Detect` it computes `scan`, for
         images of any size, and a detector's metadata has its "threshold" too.
+
+        Args:
+            path: The file to write.
+            int8: Labelled images, usually the training set. A classifier is then quantised to
+                8-bit integers by onnxruntime, calibrated on up to 128 of them.
+            test: What to measure the quantised file on. By default, the rest of `int8`.
+            overwrite: Whether to replace another file at `path`.
+
+        Returns:
+            With `int8`, the size, error and speed before and after. Print it.
 
         Raises:
             ValueError: Naming a histogram method, width normalisation, or a layer that samples.
@@ -212,13 +229,20 @@ class Predictor:
         from deepconv.model import export  # onnx is slow to import
 
         self.trained_for.check_predicts()
+        quantization.check(self.trained_for, int8, test)
+        for data in filter(None, (int8, test)):
+            self.check_data(data)
         members = [export.Member(m.inference, m.variables, m.temperature) for m in self.members]
         extras = self.trained_for.export_metadata(self)
         extras |= {"licence": self.licence} if self.licence else {}
         content = export.to_onnx(
             members, self._mean_temperature, self.classes, self.reading, extras
         )
+        figures = None
+        if int8 is not None:
+            content, figures = quantization.quantize(content, self.classes, self.seen, int8, test)
         files.write_new(Path(path).expanduser(), content, overwrite=overwrite)
+        return figures
 
     @property
     def _mean_temperature(self) -> float:

@@ -9,12 +9,14 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from deepconv.data.io import resize
 from deepconv.model import Predictor, attribution
 from deepconv.plots import canvas, tiles
 
 MOST_IMAGES = 24
 _COLUMNS = 8
 _OPACITY = 0.65
+_LONGEST_SIDE = 2048
 
 
 def saliency(
@@ -41,6 +43,17 @@ def blended(images: Any, heat: np.ndarray) -> np.ndarray:
     """RGB in [0, 1]: heat from 0 to 1, (count, height, width), in colour over the grey images."""
     grey = tiles.pictures(np.asarray(images).mean(-1, keepdims=True) / 255)
     return (1 - _OPACITY) * grey + _OPACITY * matplotlib.colormaps["inferno"](heat)[..., :3]
+
+
+def on_original(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """`blended`, as uint8, on an image of any size that was scaled to fit the model and its `heat`.
+
+    An image of over 2,048 pixels a side is reduced to that.
+    """
+    heat = resize.without_margins(heat[..., None], *image.shape[:2])
+    image = resize.scaled(image, min(1, _LONGEST_SIDE / max(image.shape[:2])))
+    heat = resize.resized(heat, *image.shape[:2])[..., 0]
+    return np.rint(255 * blended(image[None], heat[None])[0]).astype(np.uint8)
 
 
 def _figure(

@@ -99,6 +99,7 @@ class Handler:
 
 class Classify(Handler):
     name = "classify"
+    flags = (*Handler.flags, "heatmaps")
 
     def figures(self, result: "dc.Evaluation") -> dict[str, Any]:
         return {

@@ -93,6 +93,14 @@ def _with_margins(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return centred(pixels, height, width, np.sort(border, axis=0)[len(border) // 2])
 
 
+def without_margins(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The part of `pixels` that an image of that size fills once it has been fitted to theirs."""
+    factor = min(pixels.shape[0] / height, pixels.shape[1] / width)
+    rows, columns = (max(1, round(size * factor)) for size in (height, width))
+    top, left = (pixels.shape[0] - rows) // 2, (pixels.shape[1] - columns) // 2
+    return pixels[top : top + rows, left : left + columns]
+
+
 def _cropped(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     factor = min(pixels.shape[0] / height, pixels.shape[1] / width)
     rows, columns = max(1, round(height * factor)), max(1, round(width * factor))

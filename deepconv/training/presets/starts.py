@@ -22,7 +22,7 @@ FAST = Weights("hf:timm/convnext_atto.d2_in1k", 15, "apache-2.0")
 MOST_IMAGES_FOR_STRONG = 10_000
 LEAST_SIZE = 64
 _IMAGES_SURVEYED = 64
-_BLANK_SHARE = 0.5
+_BLANK_SHARE = 0.6
 _GRID = 32
 _MORE_DETAIL, _MOST_IMAGES_IN_DETAIL = 288 / 224, 1000
 
@@ -57,6 +57,6 @@ def _is_line_art(train: Dataset) -> bool:
     """Whether the usual image has no colour, and is mostly pure white or pure black."""
     rows = np.sort(splits.spread(train.labels, _IMAGES_SURVEYED))
     pixels = np.asarray(train.images[rows], np.float32) / train.peak
-    white, black = ((pixels > 0.98).mean((1, 2, 3)), (pixels == 0).mean((1, 2, 3)))
+    white, black = (pixels > 0.98).mean((1, 2, 3)), (pixels < 0.02).mean((1, 2, 3))
     colour = np.ptp(pixels, axis=3).mean((1, 2))
     return bool(np.median(np.maximum(white, black)) > _BLANK_SHARE and np.median(colour) < 0.01)

@@ -13,7 +13,7 @@ from deepconv.training.pretrained.logistic import Head
 from deepconv.training.pretrained.probing import Probe, Split
 from deepconv.training.pretrained.store import Arrays, Store
 
-IMAGES_IN_A_FILE = 512
+IMAGES_IN_A_FILE = 128
 
 
 class LastLayer(NamedTuple):
@@ -91,8 +91,6 @@ class Fitter:
             bar.update(len(found))
             return found
 
-        count = len(self._train)
-        with tqdm.tqdm(
-            desc="features", total=count, unit=" images", disable=not self._progress, mininterval=5
-        ) as bar:
+        count, hidden = len(self._train), None if self._progress else True  # None: in logs only
+        with tqdm.tqdm(desc="features", total=count, unit=" images", disable=hidden) as bar:
             return np.concatenate([*map(part, range(0, count, IMAGES_IN_A_FILE))])

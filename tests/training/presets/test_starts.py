@@ -1,0 +1,32 @@
+import types
+
+import numpy as np
+import pytest
+
+import deepconv as dc
+from deepconv.training.presets import starts
+
+
+def noise(*shape, count=2):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    return dc.data.Dataset(np.broadcast_to(image, (count, *shape)), np.arange(count) % 2)
+
+
+def test_only_photographs_start_from_a_pretrained_net():
+    digits = dc.data.load_test("mnist_sample", (28, 28, 1)).limit(20)
+    large = digits.images.repeat(4, 1).repeat(4, 2)
+    drawn = [dc.data.Dataset(each, digits.labels) for each in (large, 255 - large.repeat(3, 3))]
+    for data in digits, *drawn, noise(32, 32, 3), noise(32, 256, 1), noise(96, 96, 2):
+        assert dc.training.default_weights(data)[0] is None
+    for data in noise(64, 64, 1), noise(108, 148, 3):
+        assert dc.training.default_weights(data)[0] == starts.STRONG
+    assert dc.training.default_weights(noise(64, 64, 3, count=10_001))[0] == starts.FAST
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "size"),
+    [((128, 128), 2, (288, 288)), ((108, 148), 2, (256, 352)), ((64, 64), 1001, (224, 224))],
+)
+def test_the_input_keeps_the_images_proportions(shape, count, size):
+    start = types.SimpleNamespace(input_shape=(224, 224, 3))
+    assert dc.training.input_size(start, noise(*shape, 1, count=count)) == size

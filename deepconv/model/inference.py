@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv import image, nets, ops
+from deepconv.backend.dispatch import synchronous_if_small
 from deepconv.backend.hoisting import hoist
 from deepconv.backend.lowering import shapes_of
 
@@ -138,7 +139,7 @@ def _program(kind: tuple[Request, _Token], structure: Any, leaves: tuple[Any, ..
 
         zero = jnp.int32(0)
         if len(batches) == 1:
-            return one(zero)
+            return synchronous_if_small(one(zero), batches)
         rows = jnp.zeros((len(batches), *(like := one.eval_shape(zero)).shape), like.dtype)
         rows = jax.lax.fori_loop(zero, span[1], lambda at, rows: rows.at[at].set(one(at)), rows)
         return jax.lax.collapse(rows, 0, 2)

@@ -1,12 +1,21 @@
-"""Keeps compiled programs on disk, so that a repeated run starts at once."""
+"""Shortens the start of a run: it keeps compiled programs on disk, and compiles in parallel."""
 
+import collections
 import contextlib
+import contextvars
 import gc
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
+
+_deferring = contextvars.ContextVar("deferring", default=False)
+# One queue for all threads, since JAX gives a thread the program that another has lowered.
+_pending: collections.deque[Callable[[], None]] = collections.deque()
+_lock = threading.Lock()
 
 
 def use_compilation_cache() -> None:
@@ -38,3 +47,33 @@ def tracing_quickly() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+def compiled(function: Any, *arguments: Any, options: dict[str, Any]) -> jax.stages.Compiled:
+    """`function.lower(*arguments).compile(options)`, while another thread compiles the kernels."""
+    with tracing_quickly():
+        if not isinstance(function, jax.stages.Wrapped):  # a `pmap` cannot be traced apart
+            return function.lower(*arguments).compile(options)
+        traced = function.trace(*arguments)
+        token = _deferring.set(True)  # only now, since a trace may run kernels eagerly
+        try:
+            lowered = traced.lower()
+        finally:
+            _deferring.reset(token)
+    threading.Thread(target=_finish_pending).start()
+    executable = lowered.compile(options)
+    _finish_pending()
+    return executable
+
+
+def before_running(job: Callable[[], None]) -> None:
+    """Does `job` before the program that is being lowered can run: now, or within `compiled`."""
+    _pending.append(job)
+    if not _deferring.get():
+        _finish_pending()
+
+
+def _finish_pending() -> None:
+    with _lock:
+        while _pending:
+            _pending.popleft()()

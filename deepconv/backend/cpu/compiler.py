@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from deepconv import compilation, files, host
 from deepconv.backend.cpu import processor, runtime, tracing
@@ -19,49 +20,63 @@ Kernel = Callable[..., None]
 """Traces the work, given a `Team` and a pointer to each argument and result. Equal kernels must
 trace the same work, and a kernel's shapes are part of its value."""
 
-_lock = threading.RLock()
+_TARGET_NAME = "deepconv_kernel"
+_lock = threading.Lock()
 _DIGEST_BYTES = 32
 
 
 class Traced(NamedTuple):
-    """A kernel's text, and the bytes of shared and of private memory that it needs."""
+    """A kernel's text, its bytes of shared and of private memory, and the most threads it uses."""
 
     text: str
     shared: int
     private: int
+    threads: int
 
 
 def launch(kernel: Kernel, results: Sequence[Any], *arguments: jax.Array) -> list[jax.Array]:
     """Runs `kernel`, which fills arrays of the shapes and types of `results`."""
     dtypes = tuple(str(array.dtype) for array in (*arguments, *results))
+    target = processor.host()
     with _lock:
-        name = _registered(kernel, dtypes, processor.host())
-    return list(jax.ffi.ffi_call(name, list(results), vmap_method="sequential")(*arguments))
+        _runtime()
+    key, traced = _identified(kernel, dtypes, target)
+    compilation.before_running(functools.partial(_install, key, traced, target))
+    call = jax.ffi.ffi_call(_TARGET_NAME, list(results), vmap_method="sequential")
+    return list(call(*arguments, key=np.int64(key)))
 
 
 def trace(kernel: Kernel, dtypes: Sequence[str], target: Processor) -> Traced:
-    """The kernel as the function `work(job, shared memory, private memory)`, and its handler."""
-    with tracing.module(target) as module:
-        with tracing.function("work", [tracing.Int("")] * 3) as arguments:
-            team = runtime.Team(*arguments)
-            kernel(team, *(team.buffer(number, dtype) for number, dtype in enumerate(dtypes)))
-            tracing.leave(team.tasks)
-        runtime.trace_handler(team)
-    return Traced(str(module), team.shared.size, team.private.size)
+    """The kernel as the function `work(job, shared memory, private memory)`."""
+    with tracing.module(target) as module, tracing.function("work", [tracing.Int("")] * 3) as given:
+        team = runtime.Team(*given)
+        kernel(team, *(team.buffer(number, dtype) for number, dtype in enumerate(dtypes)))
+        tracing.leave(team.tasks)
+    return Traced(str(module), team.shared.size, team.private.size, team.threads)
 
 
 @functools.cache
-def _registered(kernel: Kernel, dtypes: tuple[str, ...], target: Processor) -> str:
-    return _register(trace(kernel, dtypes, target).text, target)
+def _identified(kernel: Kernel, dtypes: tuple[str, ...], target: Processor) -> tuple[int, Traced]:
+    """JAX's own cache knows a kernel by its key, so that must change with the code."""
+    traced = trace(kernel, dtypes, target)
+    return int(_fingerprint(f"{traced[1:]}{traced.text}", target), 16) % 2**63, traced
 
 
 @functools.cache
-def _register(text: str, target: Processor) -> str:
-    # JAX's own cache knows a kernel by this name, so it must change with the code.
-    name = f"deepconv_{_fingerprint(text, target)}"
-    handler = ctypes.c_void_p(load(text, target).get_function_address("handler"))
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-    return name
+def _install(key: int, traced: Traced, target: Processor) -> None:
+    work = load(traced.text, target).get_function_address("work")
+    _runtime()(key, work, traced.shared, traced.private, traced.threads)
+
+
+@functools.cache
+def _runtime() -> Callable[..., int]:
+    """Registers the handler with XLA, and returns the function that adds a kernel to it."""
+    with tracing.module(processor.host()) as module:
+        runtime.trace_runtime(host.core_count())
+    address = load(str(module), module.processor).get_function_address
+    handler = jax.ffi.pycapsule(ctypes.c_void_p(address("handler")))
+    jax.ffi.register_ffi_target(_TARGET_NAME, handler, platform="cpu")
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(address("add_kernel"))
 
 
 @functools.cache
@@ -69,22 +84,10 @@ def load(text: str, target: Processor) -> Any:
     """An engine that holds the machine code of `text` for as long as the process lives."""
     from llvmlite import binding
 
-    if "@handler" in text:
-        _load_runtime(target)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
     engine.add_object_file(binding.ObjectFileRef.from_data(_cached_code(text, target)))
     engine.finalize_object()
     return engine
-
-
-@functools.cache
-def _load_runtime(target: Processor) -> None:
-    from llvmlite import binding
-
-    with tracing.module(target) as module:
-        runtime.trace_runtime(host.core_count())
-    address = load(str(module), target).get_function_address("deepconv_dispatch")
-    binding.add_symbol("deepconv_dispatch", address)
 
 
 def _cached_code(text: str, target: Processor) -> bytes:

@@ -1,4 +1,4 @@
-"""The handler that XLA calls: it finds working memory, and starts a kernel on XLA's threads.
+"""The handler that XLA calls: it finds a kernel and working memory, and starts XLA's threads.
 
 The offsets are those of `xla/ffi/api/c_api.h` in jaxlib, whose structures only grow at their ends.
 All their fields that matter here are 64-bit words.
@@ -25,11 +25,12 @@ from deepconv.backend.cpu.vectors import BYTES, CACHE_LINE, Pointer, round_up
 _API_VERSION = 0, 3
 _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = 1, 2, 3
 _FRAME_ARGUMENTS, _FRAME_RESULTS = 7, 12  # each has a count, types and buffers
+_FRAME_ATTRIBUTES, _SCALAR_VALUE = 20, 1
 _EXTENSION_METADATA, _METADATA_VERSION, _METADATA_TRAITS = 3, 3, 4
 _BUFFER_TYPE, _BUFFER_DATA, _BUFFER_RANK, _BUFFER_SIDES = 2, 3, 4, 5
 _TYPE_BYTES = {11: 4, 16: 2}  # float32 and bfloat16
 _ERROR_CREATE, _ERROR_DESTROY, _SCHEDULE, _COUNT_THREADS = 6, 8, 17, 18
-_RESOURCE_EXHAUSTED = 8
+_NOT_FOUND, _RESOURCE_EXHAUSTED = 5, 8
 
 # A job's words. The two busy counters have a cache line each.
 _NEXT_TASK, _TASKS_DONE, _USERS, _NEXT_WORKER, _WORK, _MEMORY, _SHARED, _PRIVATE, BUFFERS = (
@@ -37,7 +38,7 @@ _NEXT_TASK, _TASKS_DONE, _USERS, _NEXT_WORKER, _WORK, _MEMORY, _SHARED, _PRIVATE
     16,
     *range(32, 39),
 )
-_ARENAS = 1024
+_ARENAS = _BUCKETS = 1024
 _PAGE, _HUGE_PAGE, _ADVISE_HUGE_PAGES = mmap.PAGESIZE, 1 << 21, 14
 _SPINS = 20_000
 _EMPTY, _WAITING, _MAILBOX_BYTES = 0, 1, 128
@@ -138,28 +139,40 @@ class Team:
     def tasks(self) -> Int:
         return self._passed.value
 
-
-def trace_handler(team: Team) -> None:
-    """Traces `handler`, which hands the function `work` of `team` to the runtime."""
-    with tracing.function("handler", [_WORD]) as (frame,):
-        threads = int(max(1, min(team.width, team.cycles / _CYCLES_FOR_A_THREAD)))
-        sizes = team.shared.size, team.private.size, threads
-        tracing.leave(_c("deepconv_dispatch", frame, _symbol("@work"), *sizes))
+    @property
+    def threads(self) -> int:
+        """The most threads that the work traced so far is worth."""
+        return int(max(1, min(self.width, self.cycles / _CYCLES_FOR_A_THREAD)))
 
 
 def trace_runtime(cores: int) -> None:
-    """Traces `deepconv_dispatch`, which all kernels share."""
+    """Traces `handler`, and `add_kernel(key, work, shared bytes, private bytes, threads)`.
+
+    All kernels share the handler, and a call names its kernel by the attribute `key`. So XLA can
+    compile a program whose kernels are not ready yet.
+    """
+    with tracing.function("add_kernel", [_WORD] * 5) as fields:
+        entry, bucket = _c("calloc", 1 + len(fields), 8), _bucket(fields[0])
+        for word, value in enumerate([_read(bucket, 0), *fields]):
+            _write(entry, word, value)
+        _write(bucket, 0, entry)
     with tracing.function("join", [_WORD], exported=False) as (job,):
         memory, worker = _read(job, _MEMORY), _atomic("add", job, _NEXT_WORKER, 1)
         private = memory + _read(job, _SHARED) + worker * _read(job, _PRIVATE)
         tracing.leave(_indirect(_read(job, _WORK), job, memory, private))
     with tracing.function("help", [_WORD], exported=False) as (job,):
         _help(cores, job)
-    with tracing.function("deepconv_dispatch", [_WORD] * 5) as arguments:
-        _dispatch(cores, *arguments)
+    with tracing.function("handler", [_WORD]) as (frame,):
+        _dispatch(cores, frame)
 
 
-def _dispatch(cores: int, frame: Int, work: Int, shared: Int, private: Int, width: Int) -> None:
+def _bucket(key: Int) -> Int:
+    """The head of a linked list in the hash table of kernels. An entry starts with its link."""
+    tracing.define(f"@kernels = internal global [{_BUCKETS} x i64] zeroinitializer")
+    return _symbol("@kernels") + key % _BUCKETS * 8
+
+
+def _dispatch(cores: int, frame: Int) -> None:
     extension, context = _read(frame, _FRAME_EXTENSION), _read(frame, _FRAME_CONTEXT)
     request = _symbol(tracing.expression("alloca [8 x i64]"))
 
@@ -168,11 +181,28 @@ def _dispatch(cores: int, frame: Int, work: Int, shared: Int, private: Int, widt
             _write(request, word, field)
         return _indirect(_read(_read(frame, _FRAME_API), service), request)
 
+    def fail(code: int, text: str) -> None:
+        name = f"@message{code}"
+        tracing.define(f'{name} = internal constant [{len(text) + 1} x i8] c"{text}\\00"')
+        tracing.leave(ask(_ERROR_CREATE, _symbol(name), code))
+
     for _ in when(extension > 0):  # XLA only asks for the version
         metadata = _read(extension, _EXTENSION_METADATA)
         _write(metadata, _METADATA_VERSION, _API_VERSION[0] | _API_VERSION[1] << 32)
         tracing.statement(f"store i32 0, {_address(metadata, _METADATA_TRAITS)}")
         tracing.leave(0)
+    key = _read(_read(_read(_read(frame, _FRAME_ATTRIBUTES), 0), _SCALAR_VALUE), 0)
+    entry = Variable(_bucket(key))
+
+    def is_another() -> Condition:
+        entry.value = _read(entry.value, 0)
+        for _ in when(entry.value.equals(0)):
+            fail(_NOT_FOUND, "deepconv: a CPU kernel of this program has not been compiled here")
+        return _read(entry.value, 1).differs(key)
+
+    for _ in repeat_while(is_another):
+        pass
+    work, shared, private, width = (_read(entry.value, word) for word in range(2, 6))
     _write(request, 7, 1)
     for _ in when(width > 1):
         error = ask(_COUNT_THREADS, context, request + 56)
@@ -182,9 +212,8 @@ def _dispatch(cores: int, frame: Int, work: Int, shared: Int, private: Int, widt
     arena = _claim_arena(shared + workers * private)
     for _ in when(_read(arena, 1).equals(0)):
         _write(arena, 0, 0)
-        text = "deepconv: out of memory in a CPU kernel; use a smaller batch or smaller images"
-        tracing.define(f'@message = internal constant [{len(text) + 1} x i8] c"{text}\\00"')
-        tracing.leave(ask(_ERROR_CREATE, _symbol("@message"), _RESOURCE_EXHAUSTED))
+        advice = "use a smaller batch or smaller images"
+        fail(_RESOURCE_EXHAUSTED, f"deepconv: out of memory in a CPU kernel; {advice}")
     inputs, outputs = _read(frame, _FRAME_ARGUMENTS), _read(frame, _FRAME_RESULTS)
     # The job outlives this call if a helper starts late, so its last user frees it.
     job = _c("calloc", BUFFERS + inputs + outputs, 8)

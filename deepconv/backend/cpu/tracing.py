@@ -131,6 +131,9 @@ class Int(Value):
     def equals(self, other: "Index") -> "Condition":
         return self._compare("eq", other)
 
+    def differs(self, other: "Index") -> "Condition":
+        return self._compare("ne", other)
+
 
 class Condition(Value):
     """The result of comparing integers."""

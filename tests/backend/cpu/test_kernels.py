@@ -107,7 +107,7 @@ class Harness:
         patch.setattr(processor, "host", lambda: target)
         patch.setattr(runtime, "Team", ForgetfulTeam)
         patch.setattr(compiler, "trace", functools.cache(compiler.trace))
-        patch.setattr(compiler, "_registered", compiler._registered.__wrapped__)
+        patch.setattr(compiler, "_identified", compiler._identified.__wrapped__)
         patch.setattr(compiler, "launch", self.launch)
 
     def launch(self, kernel, results, *arguments):

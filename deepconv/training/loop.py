@@ -105,9 +105,8 @@ class _Stepper:
     def _run_compiled(self, carry: Any, call: input_pipeline.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
-            with compilation.tracing_quickly():
-                lowered = self._advance.lower(carry, *call)
-            self._compiled = lowered.compile(ops.compiler_options())
+            options = ops.compiler_options()
+            self._compiled = compilation.compiled(self._advance, carry, *call, options=options)
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()
             self._compile_seconds = time.perf_counter() - began

@@ -1,6 +1,7 @@
 """Matrix products with either operand transposed, which dense layers and their gradients need."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -39,22 +40,37 @@ class Matmul(Steps):
 
     def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
         x, kernel = arguments
-        return [self._multiply(x, kernel, self.results()[0], "ik,kj")]
+        product = self._product(x, self.results()[0], "ik,kj")
+        return compiler.launch(product, self.results(), x, kernel)
 
     def backward(
         self, wanted: Sequence[bool], arguments: Arrays, kept: Arrays, gradients: Arrays
     ) -> Arrays:
         (x, kernel), (g,) = arguments, gradients
-        products = (g, kernel, self.arguments[0], "ik,jk"), (x, g, self.arguments[1], "ki,kj")
-        return [self._multiply(*each) for each, w in zip(products, wanted, strict=True) if w]
+        both = (g, kernel, self.arguments[0], "ik,jk"), (x, g, self.arguments[1], "ki,kj")
+        chosen = list(itertools.compress(both, wanted))
+        products = _Products(tuple(self._product(a, like, axes) for a, _, like, axes in chosen))
+        operands = [array for a, b, *_ in chosen for array in (a, b)]
+        return compiler.launch(products, [like for _, _, like, _ in chosen], *operands)
 
-    def _multiply(self, a: jax.Array, b: jax.Array, result: Any, axes: str) -> jax.Array:
+    def _product(self, a: jax.Array, result: Any, axes: str) -> "_Kernel":
         stack = math.prod(self.arguments[1].shape[:-2])
         rows, columns = result.size // stack // result.shape[-1], result.shape[-1]
         pairs = self.arguments[0].dtype == jnp.bfloat16 and self.processor.multiplies_bfloat16
         shape = stack, rows, columns, a.size // stack // rows
-        kernel = _Kernel(*shape, axes[0] == "k", axes[-1] == "k", 1 + pairs, self.processor)
-        return compiler.launch(kernel, [result], a, b)[0]
+        return _Kernel(*shape, axes[0] == "k", axes[-1] == "k", 1 + pairs, self.processor)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Products:
+    """Both gradients in one call. With two, XLA copies the weights before it updates them."""
+
+    products: tuple["_Kernel", ...]
+
+    def __call__(self, team: Team, *arrays: Pointer) -> None:
+        results = arrays[-len(self.products) :]
+        for number, product in enumerate(self.products):
+            product(team, *arrays[2 * number : 2 * number + 2], results[number])
 
 
 @dataclasses.dataclass(frozen=True)

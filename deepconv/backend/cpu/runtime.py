@@ -42,7 +42,8 @@ _ARENAS = _BUCKETS = 1024
 _PAGE, _HUGE_PAGE, _ADVISE_HUGE_PAGES = mmap.PAGESIZE, 1 << 21, 14
 _SPINS = 20_000
 _EMPTY, _WAITING, _MAILBOX_BYTES = 0, 1, 128
-_LINGER_NANOSECONDS, _MONOTONIC_CLOCK = 100_000, 1
+_MONOTONIC_CLOCK = 1
+_SHORT_JOB, _LINGER_AFTER_SHORT, _LINGER_AFTER_LONG = 200_000, 100_000, 5_000  # nanoseconds
 _CYCLES_FOR_A_THREAD = 20_000
 _WORD = Int("")
 
@@ -237,8 +238,11 @@ def _dispatch(cores: int, frame: Int) -> None:
 
 
 def _help(cores: int, first: Int) -> None:
-    """Joins a job, and then waits a moment for the next: waking a thread takes longer than a small
-    kernel does."""
+    """Joins a job, and then waits a moment for the next.
+
+    Waking a thread takes longer than a small kernel does. But XLA's own loops are large where the
+    kernels are, and then they need this thread.
+    """
     job, clock = Variable(first), _symbol(tracing.expression("alloca [2 x i64]"))
 
     def now() -> Int:
@@ -246,13 +250,15 @@ def _help(cores: int, first: Int) -> None:
         return _read(clock, 0) * 10**9 + _read(clock, 1)
 
     for _ in repeat_while(lambda: job.value > 0):
+        began = now()
         tracing.call("@join", job.value, declare=False)
         _release(job.value)
         job.value, own = 0, Variable(0)
         for mailbox in _mailboxes(cores, lambda own=own: own.value.equals(0)):
             own.value = tracing.select(_swapped(mailbox, _EMPTY, _WAITING), mailbox, 0)
         for _ in when(own.value > 0):
-            end = now() + _LINGER_NANOSECONDS
+            end = now()
+            end += tracing.select(end - began < _SHORT_JOB, _LINGER_AFTER_SHORT, _LINGER_AFTER_LONG)
 
             def idle(mailbox: Int = own.value, end: Int = end) -> Condition:
                 return _read(mailbox, 0).equals(_WAITING) & (now() < end)

@@ -72,7 +72,8 @@ class Columns:
 class Multiplier:
     """`c[i, j] = sum over k of a[i * a_row + k * a_depth] * b[k * b_depth + j]`, in words.
 
-    Rows are taken `height` at a time, so `a` and `c` need room up to a multiple of that.
+    Rows are taken `height` at a time, so `a` and `c` need room up to a multiple of that. `b` is
+    read in whole vectors.
     """
 
     height: int
@@ -121,9 +122,9 @@ class Multiplier:
                         sums[i, j].value = self._plus_product(sums[i, j].value, across[j], down)
             for _ in when(add):
                 for (i, j), total in sums.items():
-                    total.value += result[i * self.c_row + j]
+                    total.value += (result + (i * self.c_row + j)).load(self.width - j)
             for (i, j), total in sums.items():
-                result[i * self.c_row + j] = total.value
+                (result + (i * self.c_row + j)).store(total.value, self.width - j)
 
     def _plus_product(self, total: Vector, a: Vector, b: Vector) -> Vector:
         if not self.pairs:

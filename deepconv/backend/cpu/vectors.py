@@ -174,7 +174,7 @@ class Pointer(Value):
     def load_raw(self, count: Index | None = None) -> Vector:
         """As `load`, without widening."""
         zeros = full(0, _ELEMENTS[self.dtype])
-        if count is None:
+        if count is None or (isinstance(count, int) and count >= zeros.count):
             return zeros.named(expression(f"load {zeros.type}, {self}, align 1"))
         result = Variable(zeros)
         for _ in when(count >= zeros.count):

@@ -20,7 +20,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from deepconv import ops
 from deepconv.backend import fusion, lowering
-from deepconv.backend.cpu import compiler, planning, processor, runtime, tracing
+from deepconv.backend.cpu import compiler, matmul, planning, processor, runtime, tracing
 from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.shapes import Schedule
 from deepconv.ops import affine
@@ -429,6 +429,24 @@ def test_each_pixel_step_is_right(monkeypatch, kind):
     case = Case((3, 2, 3, 18), "float32", sums=True)
     add_pixel_steps(random.Random(0), case, 1, [kind])
     check(monkeypatch, case, 0, processor.host())
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "rows", "depth", "width"),
+    [
+        ("avx2", "float32", 131, 531, 123),
+        ("avx2", "bfloat16", 259, 67, 520),
+        ("host", "bfloat16", 77, 601, 192),
+        ("4 lanes", "float32", 2, 2, 3),
+        ("host", "float32", 24, 40, 1),
+    ],
+)
+def test_a_product_keeps_to_the_arrays_that_it_uses_in_place(
+    monkeypatch, name, dtype, rows, depth, width
+):
+    monkeypatch.setattr(matmul, "_SMALLEST_IN_PLACE", 0)
+    case = Case((rows, depth), dtype).add(ops.dense, (depth, width))
+    check(monkeypatch, case, 0, processor_called(name))
 
 
 def test_rows_between_a_pools_windows_are_saved_too(monkeypatch):

@@ -4,14 +4,16 @@ import errno
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import deepconv
-from deepconv import compilation
-from deepconv.backend.cpu import compiler, processor
+from deepconv import compilation, ops
+from deepconv.backend.cpu import compiler, processor, runtime
 
 
 def doubling(team, x, y):
@@ -73,6 +75,55 @@ def test_a_file_in_the_folders_place_only_costs_time(stored_code, tmp_path):
 def test_nothing_is_kept_when_the_cache_is_off(stored_code, tmp_path):
     jax.config.update("jax_enable_compilation_cache", False)
     assert stored_code()[1] and not any(tmp_path.iterdir())
+
+
+def ones_to_multiply(depth):
+    """Use a depth whose kernel no other test compiles."""
+    return np.ones((1, depth), "f4"), np.ones((depth, 1), "f4")
+
+
+def test_xla_compiles_a_program_before_its_kernels_are_ready(monkeypatch):
+    operands, xla_is_done, waits = ones_to_multiply(1012), threading.Event(), []
+    ops.dense(*ones_to_multiply(1011))  # loads the runtime
+    compile_program, compile_kernel = jax.stages.Lowered.compile, compiler.machine_code
+
+    def first(*arguments):
+        program = compile_program(*arguments)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="has not been compiled"):
+            program(*operands).block_until_ready()
+        xla_is_done.set()
+        return program
+
+    def second(*arguments):
+        waits.append(xla_is_done.wait(60))
+        return compile_kernel(*arguments)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", first)
+    monkeypatch.setattr(compiler, "machine_code", second)
+    program = compilation.compiled(jax.jit(ops.dense), *operands, options={})
+    assert program(*operands).item() == 1012 and waits == [True]
+
+
+def test_a_trace_may_run_a_kernel_eagerly():
+    def function(*operands):
+        with jax.ensure_compile_time_eval():
+            constant = ops.dense(*ones_to_multiply(1013)).item()
+        return ops.dense(*operands) + constant
+
+    operands = ones_to_multiply(1014)
+    assert compilation.compiled(jax.jit(function), *operands, options={})(*operands).item() == 2027
+
+
+def test_kernels_in_one_bucket_are_told_apart(monkeypatch):
+    identified = compiler._identified
+
+    def colliding(*arguments):
+        key, traced = identified(*arguments)
+        return key - key % runtime._BUCKETS, traced
+
+    monkeypatch.setattr(compiler, "_identified", colliding)
+    depths = [1015, 1016, 1017] * 2
+    assert [ops.dense(*ones_to_multiply(depth)).item() for depth in depths] == depths
 
 
 def run_python(code, folder):

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -21,6 +22,11 @@ Arrays = Sequence[jax.Array]
 Shapes = Sequence[jax.ShapeDtypeStruct]
 
 _preparing = jax.make_user_context(default_value=False)
+_without_kernel: set["FastPath"] = set()
+
+
+class NoKernelError(NotImplementedError):
+    """Raised while a kernel is traced, to get the definition instead."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,10 +153,27 @@ def _types(*operands: Any, path: FastPath, stage: _Stage, wanted: Sequence[bool]
 
 
 def _lower(context: Any, *operands: Any, **settings: Any) -> Any:
+    path, stage = settings["path"], settings["stage"]
     exported = context.module_context.lowering_parameters.for_export
-    elsewhere = settings["path"].needs_cpu and tuple(context.module_context.platforms) != ("cpu",)
-    function = _plain if exported or elsewhere or settings["stage"] is _Stage.TANGENT else _fast
-    return mlir.lower_fun(functools.partial(function, **settings))(context, *operands)
+    elsewhere = path.needs_cpu and tuple(context.module_context.platforms) != ("cpu",)
+    # The definition saves nothing, so no backward kernel may follow a plain forward pass.
+    if not (exported or elsewhere or stage is _Stage.TANGENT or path in _without_kernel):
+        try:
+            return mlir.lower_fun(functools.partial(_fast, **settings))(context, *operands)
+        except NoKernelError as error:
+            if stage is not _Stage.BACKWARD:
+                _without_kernel.add(path)
+            _warn_once(str(error))
+    return mlir.lower_fun(functools.partial(_plain, **settings))(context, *operands)
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    logging.getLogger("deepconv").warning(
+        "warning: %s, so the layers fused with it run as their plain definitions. They give the"
+        " same results, more slowly.",
+        reason,
+    )
 
 
 @functools.lru_cache(maxsize=256)

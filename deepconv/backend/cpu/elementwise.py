@@ -16,6 +16,7 @@ from jax.extend import core
 
 from deepconv.backend.cpu.tracing import call, select
 from deepconv.backend.cpu.vectors import Vector, full
+from deepconv.backend.lowering import NoKernelError
 
 _DTYPES = {"float": np.float32, "i32": np.uint32}
 _ELEMENTS = {"f": "float", "u": "i32", "i": "i32", "b": "i1"}
@@ -37,6 +38,7 @@ _INSTRUCTIONS = {
     "xor": ("", "xor"),
     "shift_right_logical": ("", "lshr"),
 }
+_IDENTITIES = "stop_gradient", "copy", "broadcast_in_dim"
 _FOLDED = {"sub": operator.sub, "add": operator.add, "mul": operator.mul, "eq": operator.eq}
 
 
@@ -85,15 +87,18 @@ def _interpret(program: Any, inputs: Sequence[Any]) -> list[Any]:
     for equation in jaxpr.eqns:
         values, settings = [*map(read, equation.invars)], equation.params
         inner = settings.get("jaxpr") or settings.get("call_jaxpr")
-        results = _interpret(inner, values) if inner else [_apply(equation, values)]
+        is_call = inner and equation.primitive.name != "scan"
+        results = _interpret(inner, values) if is_call else [_apply(equation, values)]
         known.update(zip(equation.outvars, results, strict=True))
     return [*map(read, jaxpr.outvars)]
 
 
 def _apply(equation: Any, values: list[Any]) -> Any:
     name, constant = equation.primitive.name, not any(isinstance(v, Vector) for v in values)
+    if name not in _PRIMITIVES or (name == "pow" and not _is_simple_power(values[1])):
+        raise NoKernelError(f"deepconv's CPU kernels have no instruction for JAX's {name!r}")
     element = _ELEMENTS[equation.invars[-1].aval.dtype.kind]
-    if name in ("stop_gradient", "copy", "broadcast_in_dim"):
+    if name in _IDENTITIES:
         return values[0]
     if name == "convert_element_type":
         return values[0] if constant else _converted(values[0], equation.params["new_dtype"])
@@ -116,6 +121,8 @@ def _converted(x: Vector, dtype: np.dtype) -> Vector:
     if element == x.element:
         return x
     instructions = {("i32", "float"): "sitofp", ("i1", "float"): "uitofp", ("i1", "i32"): "zext"}
+    if (x.element, element) not in instructions:
+        raise NoKernelError(f"deepconv's CPU kernels cannot convert {x.element} to {element}")
     return x.convert(instructions[x.element, element], element)
 
 
@@ -140,6 +147,10 @@ def _maximum(a: Vector, b: Any) -> Vector:
     largest = _Largest("float", select(numbers, quick, full(math.nan)).name)
     largest.quick, largest.leaves = quick, leaves
     return largest
+
+
+def _is_simple_power(exponent: Any) -> bool:
+    return not isinstance(exponent, Vector) and exponent % (0.25 if exponent < 0 else 1) == 0
 
 
 def _power(x: Vector, exponent: float) -> Vector:
@@ -191,3 +202,5 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "tanh": _tanh,
     "logistic": lambda x: full(1) / (_expm1(x * -1) + 2),
 }
+_PRIMITIVES = {*_IDENTITIES, *_INSTRUCTIONS, *_FUNCTIONS}
+_PRIMITIVES |= {"convert_element_type", "select_n", "integer_pow"}

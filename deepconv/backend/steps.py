@@ -55,8 +55,8 @@ class Convolution(Step):
     def output_shape(self, shape: Shape, /, *parameters: Shape) -> Shape:
         (kernel,) = parameters
         height, width = (
-            (side + 2 * self.padding - (size - 1) * self.dilation - 1) // self.stride + 1
-            for side, size in zip(shape[1:3], kernel[:2], strict=True)
+            (size + 2 * self.padding - (taps - 1) * self.dilation - 1) // self.stride + 1
+            for size, taps in zip(shape[1:3], kernel[:2], strict=True)
         )
         return shape[0], height, width, kernel[3]
 
@@ -137,7 +137,7 @@ class ChannelChoice(Step):
 class Pooling(Step):
     """A function of the cells of each square window. The last windows may overhang the image.
 
-    A pool that draws has one parameter: for each example, the two words that `draw` takes.
+    A pool that samples has one parameter: for each example, the two words that `uniform` takes.
 
     Attributes:
         outside: What a cell beyond the image holds.
@@ -154,13 +154,15 @@ class Pooling(Step):
     largest: ClassVar[bool] = False
     rectifies: ClassVar[bool] = False
 
-    def pick(self, cells: Sequence[jax.Array], /, *draw: Any) -> tuple[jax.Array, list[jax.Array]]:
+    def pick(
+        self, cells: Sequence[jax.Array], /, *uniform: Any
+    ) -> tuple[jax.Array, list[jax.Array]]:
         """The value, and a test for each cell. The gradient goes to the first that passes."""
         raise NotImplementedError
 
-    def choose(self, cells: Sequence[jax.Array], /, *draw: Any) -> tuple[jax.Array, jax.Array]:
+    def choose(self, cells: Sequence[jax.Array], /, *uniform: Any) -> tuple[jax.Array, jax.Array]:
         """The picked value and its cell's number, which is one past the last if no cell passes."""
-        value, hits = self.pick(cells, *draw)
+        value, hits = self.pick(cells, *uniform)
         *places, nowhere = np.arange(len(hits) + 1, dtype=np.int32)
         return value, first_hit(hits, places, nowhere)
 
@@ -168,7 +170,7 @@ class Pooling(Step):
         """The value, where `area` of the cells lie inside the image."""
         raise NotImplementedError
 
-    def draw(self, counter: jax.Array, salt: jax.Array) -> jax.Array:
+    def uniform(self, counter: jax.Array, salt: jax.Array) -> jax.Array:
         """The random number of one output: its example's counter plus its place in the example."""
         raise NotImplementedError
 
@@ -180,12 +182,12 @@ class Pooling(Step):
         """The `area` of all the windows over images of `shape`."""
         raise NotImplementedError
 
-    def draws(self, shape: Shape, *seeds: jax.Array) -> list[jax.Array]:
-        """The `draw` of all the windows, if the pool draws."""
+    def uniforms(self, shape: Shape, *seeds: jax.Array) -> list[jax.Array]:
+        """The `uniform` of all the windows, if the pool samples."""
         raise NotImplementedError
 
     def output_shape(self, shape: Shape, /, *parameters: Shape) -> Shape:
-        height, width = (pooled_size(side, self.window, self.stride) for side in shape[1:3])
+        height, width = (pooled_size(size, self.window, self.stride) for size in shape[1:3])
         return shape[0], height, width, shape[3]
 
 

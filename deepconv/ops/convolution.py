@@ -34,7 +34,7 @@ def convolve(
             other.
 
     Returns:
-        An array of the type of `x`, with sides `(side + 2 * padding - span) // stride + 1`, where
+        An array of the type of `x`, with sizes `(size + 2 * padding - span) // stride + 1`, where
         the kernel spans `(size - 1) * dilation + 1` pixels.
 
     Example:

@@ -70,7 +70,7 @@ def dropconnect_inference(
 ) -> jax.Array:
     """The mean of `activation(dropconnect(...))` over masks, by Gaussian moment matching.
 
-    The paper averages 1,000 draws from a Gaussian with each sum's mean and variance. This is the
+    The paper averages 1,000 samples from a Gaussian with each sum's mean and variance. This is the
     limit of that average: in closed form for `relu`, and by quadrature for any other function.
 
     Args:

@@ -17,7 +17,7 @@ def locally_connected(x: jax.Array, kernel: jax.Array, *, size: int, padding: in
         x: Floating point, (batch, height, width, channels).
         kernel: (positions, size * size * input channels, output channels). Positions go row by
             row, and a patch is flattened as (height, width, channels).
-        size: The patch's side.
+        size: The patch's size.
         padding: Zeros on every side.
 
     Example:
@@ -27,8 +27,8 @@ def locally_connected(x: jax.Array, kernel: jax.Array, *, size: int, padding: in
     x, kernel = as_images(x), jnp.asarray(kernel)
     require_at_least(1, size=size)
     require_at_least(0, padding=padding)
-    batch, *sides, channels = x.shape
-    height, width = (max(0, side + 2 * padding - size + 1) for side in sides)
+    batch, *sizes, channels = x.shape
+    height, width = (max(0, n + 2 * padding - size + 1) for n in sizes)
     wanted = (height * width, size * size * channels)
     if kernel.shape[:-1] != wanted:
         raise ValueError(f"kernel must be {wanted} by output channels, not {kernel.shape}.")

@@ -1,7 +1,7 @@
 """Max, average, stochastic and probability-weighted pooling.
 
-All four take NHWC images `x`, the side of the square `window`, and the `stride` between windows, by
-default the window's side. Sides round up, as `pooled_size` says.
+All four take NHWC images `x`, the size of the square `window`, and the `stride` between windows, by
+default the window's size. Output sizes round up, as `pooled_size` says.
 """
 
 import functools
@@ -23,10 +23,10 @@ Cells = Sequence[jax.Array]
 def stochastic_pool(
     key: jax.Array, x: jax.Array, *, window: int, stride: int | None = None
 ) -> jax.Array:
-    """Draws one activation from each window, with probability p_i = a_i / sum(a).
+    """Samples one activation from each window, with probability p_i = a_i / sum(a).
 
-    Negative values count as 0. The gradient goes to the drawn cell. At test time use
-    `weighted_pool`, which is the mean of this draw.
+    Negative values count as 0. The gradient goes to the sampled cell. At test time use
+    `weighted_pool`, which is the mean of this sample.
 
     Zeiler and Fergus (2013), "Stochastic pooling for regularization of deep convolutional neural
     networks".
@@ -44,11 +44,13 @@ class _Stochastic(Pool):
     picks = rectifies = True
 
     def pick(self, cells: Cells, /, *uniform: Any) -> tuple[jax.Array, list[jax.Array]]:
+        """Samples a location l with p_l = a_l / sum(a), and gives a_l."""
         activations = [jax.nn.relu(cell) for cell in cells]
-        running_sums = list(itertools.accumulate(activations))
-        total = running_sums[-1]
+        cumulative = list(itertools.accumulate(activations))
+        total = cumulative[-1]
+        # l is the first location where p_1 + ... + p_l > u. Times the total, nothing divides by 0.
         threshold = uniform[0] * total
-        passed = [running_sum > threshold for running_sum in running_sums]
+        passed = [partial_sum > threshold for partial_sum in cumulative]
         return first_hit(passed, activations, otherwise=total), passed
 
 

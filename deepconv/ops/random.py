@@ -1,4 +1,4 @@
-"""Cheap random numbers for masks and draws."""
+"""Cheap random numbers for masks and sampling."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Float32 numbers in [0, 1), each a hash of the key and of its own position.
 
     A few integer operations a number, which fuse into whatever uses them. The values do not depend
-    on how the result is sharded. They suit masks and draws, not cryptography.
+    on how the result is sharded. They suit masks and sampling, not cryptography.
 
     Args:
         key: One JAX key, typed or raw.

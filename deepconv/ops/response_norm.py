@@ -14,13 +14,13 @@ from deepconv.ops.checks import as_floats, require_at_least
 def response_norm(
     x: jax.Array, *, size: int, sum_alpha: float, beta: float = 0.75, offset: float = 1.0
 ) -> jax.Array:
-    """Divides each map by `(offset + sum_alpha * s) ** beta`, where s sums its neighbours' squares.
+    """Divides each channel by `(offset + sum_alpha * s) ** beta`, where s sums nearby squares.
 
     Krizhevsky et al. (2012), "ImageNet classification with deep convolutional neural networks".
 
     Args:
-        x: (..., maps).
-        size: How many maps each sum covers: `size // 2` before the map, itself, and the rest after.
+        x: (..., channels).
+        size: How many channels a sum covers: `size // 2` before its own, that, and the rest after.
         sum_alpha: Multiplies the sum. Caffe and PyTorch multiply the mean by their alpha, so
             `sum_alpha = alpha / size`.
         beta: The exponent.

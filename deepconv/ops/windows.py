@@ -1,4 +1,4 @@
-"""The windows of a pool, as shifted slices. Sides round up, as `pooled_size` says."""
+"""The windows of a pool, as shifted slices. Output sizes round up, as `pooled_size` says."""
 
 import itertools
 import math
@@ -26,14 +26,14 @@ class Pool(steps.Pooling):
         cells = self.cells(steps.widened(x), self.outside)
         if not self.picks:
             return self.mix(cells, jnp.asarray(self.areas(x.shape))).astype(x.dtype)
-        value, hits = self.pick(jax.lax.stop_gradient(cells), *self.draws(x.shape, *seeds))
+        value, hits = self.pick(jax.lax.stop_gradient(cells), *self.uniforms(x.shape, *seeds))
         return steps.first_hit(hits, cells, value).astype(x.dtype)
 
     def cells(self, x: jax.Array, outside: float) -> list[jax.Array]:
         spans = [(count - 1) * self.stride + 1 for count in self.output_shape(x.shape)[1:3]]
         ends = [
-            max(0, span + self.window - 1 - side)
-            for span, side in zip(spans, x.shape[1:3], strict=True)
+            max(0, span + self.window - 1 - size)
+            for span, size in zip(spans, x.shape[1:3], strict=True)
         ]
         x = jax.lax.pad(x, x.dtype.type(outside), [(0, end, 0) for end in (0, *ends, 0)])
         return [
@@ -49,24 +49,24 @@ class Pool(steps.Pooling):
 
     def areas(self, shape: steps.Shape) -> np.ndarray:
         rows, columns = (
-            np.minimum(self.window, side - np.arange(count) * self.stride)
-            for side, count in zip(shape[1:3], self.output_shape(shape)[1:3], strict=True)
+            np.minimum(self.window, size - np.arange(count) * self.stride)
+            for size, count in zip(shape[1:3], self.output_shape(shape)[1:3], strict=True)
         )
         return np.outer(rows, columns).astype(np.float32)[None, :, :, None]
 
     def seeds(self, key: jax.Array, shape: steps.Shape) -> jax.Array:
-        """(batch, 2): with these, each example draws its part of `uniform(key, pooled shape)`."""
+        """(batch, 2): with these, each example gets its part of `uniform(key, pooled shape)`."""
         batch, *pooled = self.output_shape(shape)
         counter, salt = random.seeds(key, (batch, *pooled))
         counters = counter + np.uint32(math.prod(pooled)) * jnp.arange(batch, dtype=jnp.uint32)
         return jnp.stack([counters, jnp.broadcast_to(salt, counters.shape)], 1)
 
-    def draws(self, shape: steps.Shape, *seeds: jax.Array) -> list[jax.Array]:
+    def uniforms(self, shape: steps.Shape, *seeds: jax.Array) -> list[jax.Array]:
         places = (1, *self.output_shape(shape)[1:])
         words = (each[:, :, None, None, None] for each in seeds)
-        return [self.draw(each[:, 0] + random.positions(places), each[:, 1]) for each in words]
+        return [self.uniform(each[:, 0] + random.positions(places), each[:, 1]) for each in words]
 
-    def draw(self, counter: jax.Array, salt: jax.Array) -> jax.Array:
+    def uniform(self, counter: jax.Array, salt: jax.Array) -> jax.Array:
         return random.uniform_at(counter, salt)
 
 

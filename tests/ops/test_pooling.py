@@ -121,8 +121,8 @@ def test_extreme_values_keep_their_frequencies(scale, dtype):
 def test_the_ends_of_the_draw_pick_neither_zeros_nor_padding(monkeypatch, draw, expected, path):
     @dataclasses.dataclass(frozen=True)
     class Rigged(pooling._Stochastic):  # a type of its own, so that no kernel is reused
-        def draw(self, counter, salt):
-            return 0 * super().draw(counter, salt) + draw
+        def uniform(self, counter, salt):
+            return 0 * super().uniform(counter, salt) + draw
 
     monkeypatch.setattr(pooling, "_Stochastic", Rigged)
     x = np.random.default_rng(0).uniform(0.1, 9, (1000, 2, 2, 1)).astype(np.float32)

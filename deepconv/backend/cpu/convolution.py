@@ -68,9 +68,9 @@ class Convolver(Core):
         self._outputs = _Matrices(memory, *shape, row_pitch(a.width.count, lanes), dtype)
         self._in_place = a.matrices == 1 and dtype == "float32"  # the products are the pixels
         pitch = row_pitch(a.problem.kernel[3] - a.width.count + a.width.padded, lanes)
-        sides = down * a.down.outputs, across * a.across.outputs
-        room = 0 if self._in_place else math.prod(sides) * pitch
-        self._plane = Plane(team.private.take(room), *sides, pitch)
+        sizes = down * a.down.outputs, across * a.across.outputs
+        room = 0 if self._in_place else math.prod(sizes) * pitch
+        self._plane = Plane(team.private.take(room), *sizes, pitch)
         if to_kernel:
             self._sums = team.shared.take(schedule.parts, a.matrices, weights.sums_stride(a))
 
@@ -109,7 +109,7 @@ class Convolver(Core):
     ) -> None:
         a, size = self._a, self._a.width.height(self._a.depth.count)
         step = min(a.depth.count, _DEPTH_IN_A_TASK // size * size)
-        chunks, sides = -(-a.depth.count // step), (a.width, a.depth)
+        chunks, sizes = -(-a.depth.count // step), (a.width, a.depth)
         if not self._whole_matrices and self._to_kernel:
             for task in each(a.matrices * chunks):
                 self._add_to_sums(task // chunks, task % chunks * step, step, bands, part, add)
@@ -120,7 +120,7 @@ class Convolver(Core):
                 self._add_to_sums(matrix, top, step, bands, part, add)
             if self._to_input:
                 self._product(
-                    self._input_gradients, self._outputs, kernel, matrix, *sides, blocks, bands
+                    self._input_gradients, self._outputs, kernel, matrix, *sizes, blocks, bands
                 )
 
     def scatter_gradient(self, slot: Index) -> None:

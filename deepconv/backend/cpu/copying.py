@@ -43,7 +43,7 @@ def copy_transposed(
     pitch: int,
     source: Pointer,
     source_pitch: int,
-    sides: tuple[Index, Index],
+    sizes: tuple[Index, Index],
     per_word: int = 1,
 ) -> None:
     """From (rows, columns) to (words of columns, rows), with zeros up to whole vectors."""
@@ -57,8 +57,8 @@ def copy_transposed(
         for row, words in enumerate(transposed([to[row * pitch] for row in range(lanes)])):
             to[row * pitch] = words
 
-    for row in loop(sides[0], lanes):
-        for column in loop(sides[1], lanes * per_word):
+    for row in loop(sizes[0], lanes):
+        for column in loop(sizes[1], lanes * per_word):
             places = to + (column // per_word * pitch + row), source + (row * source_pitch + column)
             key = "transpose", pitch, source_pitch, source.dtype, per_word
-            subroutine(key, square, *places, sides[0] - row, sides[1] - column)
+            subroutine(key, square, *places, sizes[0] - row, sizes[1] - column)

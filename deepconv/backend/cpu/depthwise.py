@@ -28,13 +28,13 @@ class Depthwise(Core):
         _, _, width, self._channels = problem.output
         rows, blocks = schedule.bands.rows, -(-width // (problem.processor.registers // 4))
         self._block = -(-width // blocks)
-        sides, pitch = (rows, blocks * self._block), row_pitch(self._channels, self._lanes)
+        sizes, pitch = (rows, blocks * self._block), row_pitch(self._channels, self._lanes)
         down, across = (
-            Axis(1, 1, taps).extent(side, problem.step)
-            for taps, side in zip(problem.kernel[:2], sides, strict=True)
+            Axis(1, 1, taps).extent(size, problem.step)
+            for taps, size in zip(problem.kernel[:2], sizes, strict=True)
         )
         self.stage = Stage(team.private, problem, schedule.bands, (down, across), pitch)
-        self._plane = Plane(team.private.take(*sides, pitch), *sides, pitch)
+        self._plane = Plane(team.private.take(*sizes, pitch), *sizes, pitch)
         self._taps = problem.kernel[0] * problem.kernel[1]
         self._sums = team.shared.take(schedule.parts * to_kernel, self._taps, pitch)
 

@@ -38,8 +38,8 @@ class Pooler:
                     continue
                 position = lane_numbers().apply("add", (row * width + column) * channels + at)
                 own = [position.apply("add", words[0]), words[1]] if words else []
-                draw = [elementwise.evaluate(step.draw, *own)] if own else []
-                value, place = elementwise.evaluate(step.choose, values, *draw)
+                uniform = [elementwise.evaluate(step.uniform, *own)] if own else []
+                value, place = elementwise.evaluate(step.choose, values, *uniform)
                 y[column * x.pitch + at] = value
                 if places is not None:
                     places[column * self._padded + at] = place
@@ -69,13 +69,13 @@ class Pooler:
     ) -> Iterator[tuple[Any, Vector, list[list[Pointer]]]]:
         """A loop over a window's column, its area, and its cells in each plane or its stand-in."""
         size, stride = self._step.window, self._step.stride
-        sides = self._shape[1:3]
+        sizes = self._shape[1:3]
         safe = [
-            side - (count - 1) * stride
-            for side, count in zip(sides, self._pooled[1:3], strict=True)
+            size - (count - 1) * stride
+            for size, count in zip(sizes, self._pooled[1:3], strict=True)
         ]
         for column in loop(self._pooled[2]):
-            room = sides[0] - row * stride, sides[1] - column * stride
+            room = sizes[0] - row * stride, sizes[1] - column * stride
             inside = [[n < safe[axis] or room[axis] > n for n in range(size)] for axis in (0, 1)]
             cells = []
             for plane, stand_in in planes:

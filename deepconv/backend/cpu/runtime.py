@@ -27,7 +27,7 @@ _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = 1, 2, 3
 _FRAME_ARGUMENTS, _FRAME_RESULTS = 7, 12  # each has a count, types and buffers
 _FRAME_ATTRIBUTES, _SCALAR_VALUE = 20, 1
 _EXTENSION_METADATA, _METADATA_VERSION, _METADATA_TRAITS = 3, 3, 4
-_BUFFER_TYPE, _BUFFER_DATA, _BUFFER_RANK, _BUFFER_SIDES = 2, 3, 4, 5
+_BUFFER_TYPE, _BUFFER_DATA, _BUFFER_RANK, _BUFFER_DIMENSIONS = 2, 3, 4, 5
 _TYPE_BYTES = {11: 4, 16: 2}  # float32 and bfloat16
 _ERROR_CREATE, _ERROR_DESTROY, _SCHEDULE, _COUNT_THREADS = 6, 8, 17, 18
 _NOT_FOUND, _RESOURCE_EXHAUSTED = 5, 8
@@ -294,7 +294,7 @@ def _ask_for_huge_pages(buffer: Int) -> None:
     """
     size, kind = Variable(1), _read(buffer, _BUFFER_TYPE) % 256
     for axis in loop(_read(buffer, _BUFFER_RANK)):
-        size.value *= _read(_read(buffer, _BUFFER_SIDES), axis)
+        size.value *= _read(_read(buffer, _BUFFER_DIMENSIONS), axis)
     for code, each in _TYPE_BYTES.items():
         size.value *= tracing.select(kind.equals(code), each, 1)
     for _ in when(size.value >= _HUGE_PAGE):

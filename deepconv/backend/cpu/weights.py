@@ -22,10 +22,10 @@ _ROWS_IN_A_TASK = 64
 def arranged(kernel: jax.Array, algorithm: Algorithm) -> jax.Array:
     """HWIO as (size down, size across, depth, groups * width). Mostly this moves nothing."""
     down, across = algorithm.down, algorithm.across
-    sides = [(axis.pieces, axis.size, axis.taps) for axis in (down, across)]
-    extra = [math.prod(side) - length for side, length in zip(sides, kernel.shape, strict=False)]
+    sizes = [(axis.pieces, axis.size, axis.taps) for axis in (down, across)]
+    extra = [math.prod(size) - length for size, length in zip(sizes, kernel.shape, strict=False)]
     kernel = jnp.pad(kernel, [(0, extra[0]), (0, extra[1]), (0, 0), (0, 0)])
-    kernel = kernel.reshape(*sides[0], *sides[1], *kernel.shape[2:])
+    kernel = kernel.reshape(*sizes[0], *sizes[1], *kernel.shape[2:])
     kernel = kernel.transpose(1, 4, 0, 2, 3, 5, 6, 7)
     return kernel.reshape(down.size, across.size, -1, kernel.shape[-1])
 
@@ -33,7 +33,7 @@ def arranged(kernel: jax.Array, algorithm: Algorithm) -> jax.Array:
 def packed(kernel: jax.Array, algorithm: Algorithm, *, transpose: bool = False) -> jax.Array:
     """For each matrix of `algorithm`, its blocks of columns one after the other, in words."""
     packer = _Packer(algorithm, transpose)
-    rows, columns = packer.sides
+    rows, columns = packer.sizes
     size = algorithm.matrices * algorithm.words(rows) * columns.padded
     words = jax.ShapeDtypeStruct((size,), jnp.float32)
     return compiler.launch(packer, [words], arranged(kernel, algorithm))[0]
@@ -45,13 +45,13 @@ class _Packer:
     transpose: bool
 
     @property
-    def sides(self) -> tuple[Any, Any]:
-        sides = self.algorithm.depth, self.algorithm.width
-        return sides[::-1] if self.transpose else sides
+    def sizes(self) -> tuple[Any, Any]:
+        sizes = self.algorithm.depth, self.algorithm.width
+        return sizes[::-1] if self.transpose else sizes
 
     def __call__(self, team: Team, kernel: Pointer, result: Pointer) -> None:
         """A task copies some rows of one block of columns for every tap, and transforms them."""
-        a, (rows, columns) = self.algorithm, self.sides
+        a, (rows, columns) = self.algorithm, self.sizes
         lanes, taps, words = a.problem.processor.lanes, a.down.size * a.across.size, a.words(rows)
         pitch, chunks = columns.widest * lanes, -(-rows.count // _ROWS_IN_A_TASK)
         block, tap_size = team.private.take(taps, _ROWS_IN_A_TASK, pitch), _ROWS_IN_A_TASK * pitch
@@ -61,10 +61,10 @@ class _Packer:
             group, top = task // (columns.blocks * chunks), task % chunks * _ROWS_IN_A_TASK
             left, width = columns.span(task // chunks % columns.blocks)
             height = least(_ROWS_IN_A_TASK, rows.count - top)
-            sides = height, least(width, columns.count - left)
+            sizes = height, least(width, columns.count - left)
             for tap in loop(taps):
                 own = kernel + (tap * (a.depth.count * a.problem.kernel[3]) + group * a.width.count)
-                self._copy(block + tap * tap_size, pitch, own, top, left, sides)
+                self._copy(block + tap * tap_size, pitch, own, top, left, sizes)
             first = result + group * (a.points * matrix) + left * words
             for row in loop(height, a.per_word):
                 for at in loop(width, lanes):
@@ -75,10 +75,10 @@ class _Packer:
                     )
 
     def _copy(
-        self, to: Pointer, pitch: int, matrix: Pointer, top: Any, left: Any, sides: tuple[Any, Any]
+        self, to: Pointer, pitch: int, matrix: Pointer, top: Any, left: Any, sizes: tuple[Any, Any]
     ) -> None:
         """Part of one tap's matrix, with zeros up to whole words and vectors."""
-        a, (height, width) = self.algorithm, sides
+        a, (height, width) = self.algorithm, sizes
         lanes, its_pitch = a.problem.processor.lanes, a.problem.kernel[3]
         if self.transpose:
             copy_transposed(

@@ -14,12 +14,12 @@ _SMALL_PATCH = 32
 
 def convolve(step: Convolution, x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`step(x, kernel)` for one group. XLA adds the channels of zeros in the neighbouring loops."""
-    _, *sides, outputs = step.output_shape(x.shape, kernel.shape)
+    _, *sizes, outputs = step.output_shape(x.shape, kernel.shape)
     height, width, inputs, _ = kernel.shape
 
     def taps_as_channels(x: jax.Array, axis: int, taps: int) -> jax.Array:
         """For each output position along `axis`, the pixels that its taps read, side by side."""
-        reach = (sides[axis - 1] - 1) * step.stride + 1
+        reach = (sizes[axis - 1] - 1) * step.stride + 1
         starts = range(0, taps * step.dilation, step.dilation)
         pixels = [lax.slice_in_dim(x, at, at + reach, step.stride, axis) for at in starts]
         return jnp.concatenate(pixels, -1)

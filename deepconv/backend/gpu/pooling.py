@@ -19,7 +19,7 @@ from deepconv.backend.steps import Pooling, Shape, first_hit, widened
 def pool(step: Pooling, x: jax.Array, *seeds: jax.Array) -> jax.Array:
     """`step(x, *seeds)`."""
     if step.picks:
-        return _picked(step, x, step.draws(x.shape, *seeds))
+        return _picked(step, x, step.uniforms(x.shape, *seeds))
     return step.mix(_cells(step, x), step.areas(x.shape)).astype(x.dtype)
 
 
@@ -28,15 +28,15 @@ def pool(step: Pooling, x: jax.Array, *seeds: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _picked(step: Pooling, x: jax.Array, draws: list[jax.Array]) -> jax.Array:
-    return step.pick(_cells(step, x), *draws)[0].astype(x.dtype)
+def _picked(step: Pooling, x: jax.Array, uniforms: list[jax.Array]) -> jax.Array:
+    return step.pick(_cells(step, x), *uniforms)[0].astype(x.dtype)
 
 
 @_picked.defjvp
 def _picked_jvp(step: Pooling, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    x, draws = primals
-    y = _picked(step, x, draws)
-    _, place = step.choose(_cells(step, lax.stop_gradient(x)), *draws)
+    x, uniforms = primals
+    y = _picked(step, x, uniforms)
+    _, place = step.choose(_cells(step, lax.stop_gradient(x)), *uniforms)
     place = place.astype(np.min_scalar_type(step.window**2))
 
     def share(own: jax.Array, place: jax.Array, gradient: jax.Array) -> jax.Array:
@@ -75,8 +75,8 @@ def _spread(
     The images are seen as blocks of stride x stride cells, and each cell collects from the few
     windows that reach its block. The place is -1 for a window that does not hold the cell.
     """
-    (batch, *sides, channels), stride = shape, step.stride
-    rows, columns = (-(-side // stride) for side in sides)
+    (batch, *sizes, channels), stride = shape, step.stride
+    rows, columns = (-(-size // stride) for size in sizes)
     blocked = batch, rows, stride, columns, stride, channels
     back = (step.window - 1) // stride
     _, height, width, _ = pooled[0].shape

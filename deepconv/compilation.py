@@ -1,9 +1,17 @@
-"""Shortens the start of a run: it keeps compiled programs on disk, and compiles in parallel."""
+"""Keeps compiled programs, in memory and on disk, so that a repeated run starts at once.
+
+JAX knows a function by its identity, and would miss a change in a helper or a global that it reads.
+So `jit` traces anew, and `compiled` knows a program by what was traced.
+"""
 
 import collections
 import contextlib
 import contextvars
+import dataclasses
+import functools
 import gc
+import hashlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -49,19 +57,28 @@ def tracing_quickly() -> Iterator[None]:
             gc.enable()
 
 
-def compiled(function: Any, *arguments: Any, options: dict[str, Any]) -> jax.stages.Compiled:
-    """`function.lower(*arguments).compile(options)`, while another thread compiles the kernels."""
-    with tracing_quickly():
-        if not isinstance(function, jax.stages.Wrapped):  # a `pmap` cannot be traced apart
-            return function.lower(*arguments).compile(options)
-        traced = function.trace(*arguments)
-        token = _deferring.set(True)  # only now, since a trace may run kernels eagerly
-        try:
-            lowered = traced.lower()
-        finally:
-            _deferring.reset(token)
+def jit(function: Callable[..., Any], *settings: Any, **options: Any) -> Any:
+    """A new `jax.jit` of `function`, with its first arguments fixed."""
+    # A dropped argument would leave no sign in the program's text.
+    return jax.jit(functools.partial(function, *settings), keep_unused=True, **options)
+
+
+def lower(jitted: Any, *arguments: Any) -> jax.stages.Lowered:
+    """The program of `jitted`, with all its constants inside it."""
+    with tracing_quickly(), constants_embedded():
+        return jitted.lower(*arguments)
+
+
+def compiled(jitted: Any, *arguments: Any, options: dict[str, Any] | None = None) -> Any:
+    """`jitted`, compiled for arguments like these, with these compiler options.
+
+    Another thread compiles its CPU kernels while XLA compiles the rest.
+    """
+    if jax.config.values["jax_disable_jit"]:
+        return jitted
+    lowered = _lower_deferring_kernels(jitted, *arguments)
     threading.Thread(target=_finish_pending).start()
-    executable = lowered.compile(options)
+    executable = _executable(lowered, arguments, options)
     _finish_pending()
     return executable
 
@@ -77,3 +94,48 @@ def _finish_pending() -> None:
     with _lock:
         while _pending:
             _pending.popleft()()
+
+
+def _lower_deferring_kernels(jitted: Any, *arguments: Any) -> jax.stages.Lowered:
+    if not isinstance(jitted, jax.stages.Wrapped):  # a `pmap` cannot be traced apart
+        return lower(jitted, *arguments)
+    with tracing_quickly(), constants_embedded():
+        traced = jitted.trace(*arguments)
+        token = _deferring.set(True)  # only now, since a trace may run kernels eagerly
+        try:
+            return traced.lower()
+        finally:
+            _deferring.reset(token)
+
+
+def _executable(lowered: jax.stages.Lowered, arguments: Any, options: dict[str, Any] | None) -> Any:
+    text = lowered.as_text()
+    if "_callback" in text:  # it calls Python code, which the text does not show
+        return lowered.compile(options)
+    places = tuple(getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
+    interface = lowered.in_tree, lowered.out_tree, places, jax.config.values["jax_default_device"]
+    known = _known((hashlib.sha256(text.encode()).digest(), interface, repr(options)))
+    known.executable = known.executable or lowered.compile(options)
+    return known.executable
+
+
+@contextlib.contextmanager
+def constants_embedded() -> Iterator[None]:
+    """Keeps JAX from making arguments of large constants, which would hide them from a hash."""
+    option = "jax_embedded_constants_max_bytes"
+    before = jax.config.values[option]
+    jax.config.update(option, sys.maxsize)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+@dataclasses.dataclass
+class _Entry:
+    executable: Any = None
+
+
+@functools.lru_cache(maxsize=64)
+def _known(_program: object) -> _Entry:
+    return _Entry()

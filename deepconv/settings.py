@@ -1,13 +1,37 @@
-"""Turns settings, which are frozen dataclasses, into JSON values and back."""
+"""Settings are frozen dataclasses. This finds their classes by name, and stores them as JSON."""
 
 import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
-from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 _MOST_DIFFERENCES = 4
+_REGISTRY: list[type] = []
+
+T = TypeVar("T")
+
+
+class Registered:
+    """Base class of what files and flags name: layers, tasks, preprocessing steps and so on."""
+
+    def __init_subclass__(cls) -> None:
+        _REGISTRY.append(cls)
+
+
+def subclasses(base: type[T]) -> list[type[T]]:
+    """Those that this program has defined, a user's own among them, oldest first."""
+    return [kind for kind in _REGISTRY if issubclass(kind, base)]
+
+
+def kinds(base: type[T]) -> dict[str, type[T]]:
+    """`subclasses` by name. A name means deepconv's own class, or else the last one defined."""
+    return {kind.__name__: kind for kind in sorted(subclasses(base), key=is_built_in)}
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether deepconv defines that very class, and not only one of its bases."""
+    return kind.__module__.startswith("deepconv.")
 
 
 def describe(value: Any) -> Any:
@@ -15,27 +39,27 @@ def describe(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = described_fields(value)
         return {"type": type(value).__name__} | {name: describe(v) for name, v in fields.items()}
     value = value.item() if hasattr(value, "item") else value
     # So that 15 and 15.0 identify the same run.
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def rebuild(description: Any, *packages: ModuleType) -> Any:
-    """The inverse of `describe`. Builds only dataclasses that one of `packages` exports."""
+def rebuild(description: Any, base: type = Registered) -> Any:
+    """The inverse of `describe`. It builds only registered classes, the outermost under `base`."""
     if isinstance(description, list):
-        return tuple(rebuild(item, *packages) for item in description)
+        return tuple(rebuild(item, base) for item in description)
     if not isinstance(description, dict):
         return description
-    fields = {name: rebuild(value, *packages) for name, value in description.items()}
+    fields = {name: rebuild(value) for name, value in description.items()}
     name = fields.pop("type")
-    for package in packages:
-        if name in package.__all__ and dataclasses.is_dataclass(kind := getattr(package, name)):
-            return kind(**fields)  # type: ignore[operator]
-    raise ValueError(
-        f"{name!r} is not a setting that deepconv knows; if it is yours, import it first"
-    )
+    known: dict[str, type] = kinds(base)
+    if name not in known:
+        raise ValueError(
+            f"{name!r} is not a setting that deepconv knows; if it is yours, import it first"
+        )
+    return known[name](**fields)
 
 
 def differences(old: Any, new: Any) -> str:
@@ -58,6 +82,20 @@ def _differing(
             yield from _differing(old.get(name), new.get(name), (*path, name))
     elif old != new:
         yield path, old, new
+
+
+def added(default: Any) -> Any:
+    """A field for a class that has stored runs. At its default, it is left out of descriptions."""
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def described_fields(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass, but for `added` ones at their default."""
+    return {
+        field.name: getattr(value, field.name)
+        for field in dataclasses.fields(value)
+        if "added" not in field.metadata or getattr(value, field.name) != field.default
+    }
 
 
 def digest(description: Any) -> str:

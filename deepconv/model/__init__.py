@@ -1,11 +1,12 @@
-"""Trained networks and committees: predict, evaluate, compare, save and load."""
+"""Trained networks and committees: predict, evaluate, calibrate, compare, save and load."""
 
+from deepconv.model.calibration import calibrate
 from deepconv.model.committee import Committee
 from deepconv.model.comparison import Comparison, compare
-from deepconv.model.evaluation import Evaluation, evaluate
-from deepconv.model.model import Model
-from deepconv.model.predictor import Predictor
-from deepconv.model.storage import load
+from deepconv.model.evaluation import evaluate
+from deepconv.model.loading import load
+from deepconv.model.model import Model, Predictor
+from deepconv.tasks.evaluation import Evaluation
 
 __all__ = [
     "Committee",
@@ -13,6 +14,7 @@ __all__ = [
     "Evaluation",
     "Model",
     "Predictor",
+    "calibrate",
     "compare",
     "evaluate",
     "load",

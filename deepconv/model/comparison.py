@@ -8,10 +8,9 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from deepconv import tasks
 from deepconv.data import Dataset
-from deepconv.model.evaluation import mistakes_by_example
-from deepconv.model.predictor import Predictor
+from deepconv.model.evaluation import evaluate
+from deepconv.model.model import Predictor
 
 CONFIDENCE = 0.95
 
@@ -144,9 +143,9 @@ def compare(
     """The error of `a` minus that of `b`, with a 95% interval and a p-value.
 
     The comparison is paired: only examples on which the two differ add to its uncertainty. Where
-    `test` has `groups`, each group counts as one draw. A list of models adds the spread between
-    them, so that the result speaks of their recipe. Two single models are compared as they are,
-    and other seeds of their recipes may rank the other way.
+    `test` has `groups`, each group counts as one draw, as do an image's copies.
+    A list of models adds the spread between them, so that the result speaks of their recipe. Two
+    single models are compared as they are, and other seeds of their recipes may rank the other way.
 
     Args:
         a: A model or committee, or a list with one for each seed. It may classify, segment or
@@ -159,23 +158,19 @@ def compare(
     sides = _as_seeds("a", a), _as_seeds("b", b)
     if not isinstance(test, Dataset):
         raise TypeError(f"test must be a deepconv.data.Dataset(images, labels), got {type(test)}")
-    if len({_kind(model) for side in sides for model in side}) > 1:
+    if len({model.trained_for.kind for side in sides for model in side}) > 1:
         raise ValueError("the models were trained for different tasks; compare those of one")
 
+    units = test.units if len(np.unique(test.units)) < len(test) else None
+
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
-        pairs = (mistakes_by_example(model, test, key=key, precision=precision) for model in models)
+        pairs = (evaluate(model, test, key=key, precision=precision).by_example for model in models)
         mistakes, chances = map(np.stack, zip(*pairs, strict=True))
-        return Outcomes(mistakes, chances, test.groups)
+        return Outcomes(mistakes, chances, units)
 
     first, second = map(outcomes, sides)
     difference = float(first.errors.mean() - second.errors.mean())
     return Comparison.from_variances(difference, first.variances(second))
-
-
-def _kind(model: Predictor) -> type | None:
-    """The built-in task that a model's is, or is a subclass of; None for a classifier."""
-    kinds = tasks.Segment, tasks.Detect, tasks.Reconstruct
-    return next((kind for kind in kinds if isinstance(model.task, kind)), None)
 
 
 def _as_seeds(name: str, side: Predictor | Sequence[Predictor]) -> Sequence[Predictor]:

@@ -1,8 +1,9 @@
 """The entry points of training."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.model import Committee, Model
 from deepconv.training import loop
+from deepconv.training.callbacks import Callback, early_stopping
 from deepconv.training.distributed import member_groups, messages, sharing
 from deepconv.training.distributed.devices import Devices, choose_devices
 from deepconv.training.distributed.placement import OneNetwork
@@ -18,6 +20,7 @@ from deepconv.training.recipe import Recipe
 from deepconv.training.runs import folders
 from deepconv.training.runs.member import Member, check_key
 from deepconv.training.runs.run import Run
+from deepconv.training.runs.shared import Shared
 
 Folder = str | os.PathLike[str]
 
@@ -32,26 +35,36 @@ def fit(
     devices: Devices = None,
     progress: bool = True,
     start: Model | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Model:
     """Trains one network.
 
     Args:
-        key: Decides the first weights, the order of examples, the distortions and all other draws.
+        key: Decides the first weights, the order of examples, data augmentation and dropout.
         recipe: The network, and how to train it.
         train: The examples.
-        validation: Scored after each epoch, for `history`. It does not affect the weights.
+        validation: Scored after each epoch, for `history`. Only `EarlyStopping` acts on it.
         workdir: Gets `metrics.jsonl`, checkpoints and at last the model. The same call resumes
-            from there, or returns the finished model; one with other settings is refused.
+            from there, or returns the finished model; other settings or code are refused.
         devices: A count or a list; by default every accelerator. Each batch is split over them.
         progress: Whether to show progress on standard error.
         start: A trained model to go on from. Its net must be the recipe's but for the number of
             classes; those that it knows by name keep their output weights too.
+        callbacks: Each is called with an `Epoch` after every epoch. If one returns True, the run
+            ends there, and counts as finished.
 
     Raises:
         FloatingPointError: If training diverges. It names the step.
     """
     members = [Member(key, recipe, Path(workdir) if workdir else None, start)]
-    return fit_members(members, train, validation=validation, devices=devices, progress=progress)[0]
+    return fit_members(
+        members,
+        train,
+        validation=validation,
+        devices=devices,
+        progress=progress,
+        callbacks=callbacks,
+    )[0]
 
 
 def fit_committee(
@@ -65,6 +78,7 @@ def fit_committee(
     progress: bool = True,
     start: Model | Committee | None = None,
     per_device: int = 1,
+    callbacks: Sequence[Callback] = (),
 ) -> Committee:
     """Trains one member for each recipe, spread over the devices. The arguments are `fit`'s.
 
@@ -78,27 +92,23 @@ def fit_committee(
         raise ValueError("recipes must be a list with a recipe for each member: [recipe] * 5")
     check_key(key)
     folder = Path(workdir).expanduser() if workdir else None
-    with messages.together():
-        saved_size = folders.committee_size(folder) if folder else 0
     starts = itertools.cycle([None] if start is None else start.members)
     members = [
         Member(jax.random.fold_in(key, i), recipe, folder and folders.of_member(folder, i), source)
         for i, (recipe, source) in enumerate(zip(recipes, starts, strict=False))
     ]
-    committee = Committee(
-        fit_members(
+    with _saving_committee(folder) as save:
+        models = fit_members(
             members,
             train,
+            split_batches=False,
+            per_device=per_device,
             validation=validation,
             devices=devices,
             progress=progress,
-            split_batches=False,
-            per_device=per_device,
+            callbacks=callbacks,
         )
-    )
-    with messages.together():
-        if folder and jax.process_index() == 0 and len(committee) >= saved_size:
-            committee.save(folder, overwrite=True)
+        save(committee := Committee(models))
     return committee
 
 
@@ -112,6 +122,7 @@ def fit_members(
     split_batches: bool = True,
     per_device: int = 1,
     deadline: float | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> list[Model]:
     """Trains networks with keys and folders of the caller's choice. Other arguments are `fit`'s.
 
@@ -120,31 +131,75 @@ def fit_members(
             process gets all the models.
         split_batches: Whether a lone network splits its batches over the devices.
         per_device: How many networks of one recipe a device trains at once.
-        deadline: A `time.time()` before which to checkpoint and raise a TimeoutError.
+        deadline: A `time.time()` before which to checkpoint and raise a TimeoutError, within an
+            epoch too. A call trains for at least five seconds, or to the end of an epoch.
     """
+    leads = jax.process_index() == 0
+    with contextlib.ExitStack() as locks:
+        with messages.together():
+            _check_arguments(members, train, validation, per_device)
+            chosen = choose_devices(devices)
+            stopping = early_stopping(callbacks, validated=validation is not None)
+            shared = Shared()
+            runs = [Run(member, train, shared, stopping, validation) for member in members]
+            if validation is not None and runs:
+                validation = palettes.matched(validation, train)
+                runs[0].model({}).check_data(validation)
+            for run in runs if leads else ():
+                if (folder := run.member.workdir) and not folders.is_finished(folder):
+                    locks.enter_context(folders.locked(folder))
+                run.check_folder()
+        alone = len(runs) == 1 and split_batches
+        numbers = {} if alone else {run: number for number, run in enumerate(runs)}
+        options = loop.Options(validation, progress and leads, deadline, callbacks, numbers)
+        return _train(runs, chosen, options, alone=alone, per_device=per_device)
+
+
+def _train(
+    runs: list[Run],
+    devices: list[jax.Device],
+    options: loop.Options,
+    *,
+    alone: bool,
+    per_device: int,
+) -> list[Model]:
+    """The models of `runs`: from their folders, or trained by this process or by another."""
     with messages.together():
-        _check_arguments(members, train, validation, per_device)
-        chosen = choose_devices(devices)
-        runs = [Run(member, train) for member in members]
-        if validation is not None and runs:
-            validation = palettes.matched(validation, train)
-            runs[0].model({}).check_data(validation)
         models = {run: model for run in runs if (model := run.finished_model())}
         sharing.check_agreement(runs, models)
-    options = loop.Options(validation, progress and jax.process_index() == 0, deadline)
     waiting = [run for run in runs if run not in models]
-    try:
-        if waiting and len(runs) == 1 and split_batches:
-            with messages.together(lockstep=True):
-                wave = loop.Wave([runs], OneNetwork(chosen))
-                return loop.train(wave, [sharing.first_state(runs[0])], options, "training")
-        with messages.together():
-            trained = member_groups.train_own_share(runs, waiting, chosen, per_device, options)
-    finally:
-        for run in waiting:
-            run.release()
+    if waiting and alone:
+        with messages.together(lockstep=True):
+            group = loop.Group([runs], OneNetwork(devices))
+            return loop.train(group, [sharing.first_state(runs[0])], options, "training")
+    with messages.together():
+        trained = member_groups.train_own_share(waiting, devices, per_device, options)
     models |= sharing.spread_models(waiting, trained)
     return [models[run] for run in runs]
+
+
+@contextlib.contextmanager
+def _saving_committee(folder: Path | None) -> Iterator[Callable[[Committee], None]]:
+    """Holds a committee's folder while its members train, and gives the function that saves it."""
+    own, saved_size = folder if jax.process_index() == 0 else None, 0
+
+    def save(committee: Committee) -> None:
+        with messages.together():
+            if own and len(committee) >= saved_size:
+                committee.save(own, overwrite=True)
+                folders.unmark(own)
+
+    with contextlib.ExitStack() as lock:
+        with messages.together():
+            if own:
+                lock.enter_context(folders.locked(own))
+                saved_size = folders.committee_size(own)
+        try:
+            yield save
+        except FloatingPointError:
+            if own and not saved_size:  # a lower learning rate is one for all members
+                folders.mark_diverged(own)
+            raise
 
 
 def _check_arguments(

@@ -10,10 +10,9 @@ import numpy as np
 import deepconv as dc
 from deepconv.data import Dataset
 from deepconv.model.comparison import Outcomes
-from deepconv.model.evaluation import mistakes_by_example
 
 
-def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) -> dict[str, Any]:
+def pack(seeds: Sequence[dc.Committee], results: Sequence[Any], test: Dataset) -> dict[str, Any]:
     """The `examples` of a record, from each seed's nets and what `evaluate` made of them."""
     packed: dict[str, Any] = {"test_hash": test.fingerprint}
     order = np.arange(len(test))
@@ -22,14 +21,14 @@ def pack(seeds: Sequence[dc.Committee], scores: Sequence[Any], test: Dataset) ->
         order = np.argsort(test.groups, kind="stable")
         packed["group_sizes"] = _as_text(np.unique(test.groups, return_counts=True)[1])
     if seeds[0].task:
-        mistakes, chances = zip(*(mistakes_by_example(seed, test) for seed in seeds), strict=True)
+        mistakes, chances = zip(*(result.by_example for result in results), strict=True)
         return packed | {
             "mistakes": [_as_text(counts[order]) for counts in mistakes],
             "chances": [_as_text(counts[order]) for counts in chances],
         }
-    packed["wrong"] = [_as_bits(score.wrong[order]) for score in scores]
+    packed["wrong"] = [_as_bits(each.wrong[order]) for each in results]
     if len(seeds[0]) > 1:
-        packed["member_wrong"] = [_as_bits(score.member_wrong[:, order]) for score in scores]
+        packed["member_wrong"] = [_as_bits(each.member_wrong[:, order]) for each in results]
     return packed
 
 

@@ -1,16 +1,17 @@
 """The talks' figures: of one row from its nets, and of one table from its records."""
 
 import collections
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import jax
 
 import deepconv as dc
-from deepconv.data import Dataset
 from experiments.harness import records
 from experiments.harness.evidence import Evidence
+from experiments.harness.jobs import Job
 from experiments.harness.records import Record
 from experiments.harness.rows import Experiment, Row
 from experiments.harness.talks import TalkTable
@@ -27,41 +28,30 @@ SWEEP_AXES = {
 }
 
 
-class Example(NamedTuple):
-    """The first seed of a row."""
-
-    recipe: dc.Recipe
-    committee: dc.Committee
-    evaluation: dc.Evaluation
-    train: Dataset
-    test: Dataset
+def _distortions(job: Job, model: dc.Committee, _: dc.Evaluation) -> "Figure":
+    images = job.train.limit(SAMPLES).images[:]
+    return dc.plots.distortions(jax.random.key(0), job.members[0].recipe.distort, images)
 
 
-def _distortions(example: Example) -> "Figure":
-    images = example.train.limit(SAMPLES).images[:]
-    return dc.plots.distortions(jax.random.key(0), example.recipe.distort, images)
-
-
-def _preprocessed(example: Example) -> "Figure":
+def _preprocessed(job: Job, model: dc.Committee, _: dc.Evaluation) -> "Figure":
     views = {
-        ", ".join(type(step).__name__ for step in member.preprocess)
-        or "Original": member.preprocess
-        for member in example.committee.members
+        ", ".join(type(step).__name__ for step in each.preprocess) or "Original": each.preprocess
+        for each in model.members
     }
-    return dc.plots.preprocessed(views, example.test.limit(SAMPLES).images[:])
+    return dc.plots.preprocessed(views, job.test.limit(SAMPLES).images[:])
 
 
-OF_A_ROW: dict[str, Callable[[Example], "Figure"]] = {
-    "filters": lambda example: dc.plots.filters(example.committee.members[0]),
+OF_A_ROW: dict[str, Callable[[Job, dc.Committee, dc.Evaluation], "Figure"]] = {
+    "filters": lambda job, model, result: dc.plots.filters(model.members[0]),
     "distortions": _distortions,
     "preprocessed": _preprocessed,
-    "mistakes": lambda example: dc.plots.mistakes(example.evaluation, example.test.images),
-    "confusion": lambda example: dc.plots.confusion(example.evaluation),
-    "committee": lambda example: dc.plots.committee(example.evaluation),
-    "overlays": lambda example: dc.plots.overlays(example.committee, example.test),
-    "rejection": lambda example: dc.plots.rejection(example.evaluation),
-    "unpooling": lambda example: dc.plots.unpooling(
-        jax.random.key(0), example.committee, example.test.images[1]
+    "mistakes": lambda job, model, result: dc.plots.mistakes(result, job.test.images),
+    "confusion": lambda job, model, result: dc.plots.confusion(result),
+    "committee": lambda job, model, result: dc.plots.committee(result),
+    "overlays": lambda job, model, result: dc.plots.overlays(model, job.test),
+    "rejection": lambda job, model, result: dc.plots.rejection(result),
+    "unpooling": lambda job, model, result: dc.plots.unpooling(
+        jax.random.key(0), model, job.test.images[1]
     ),
 }
 
@@ -71,10 +61,15 @@ def file_name(row: Row, figure: str, suffix: str = "") -> str:
     return f"{row.name.replace('/', '-')}-{figure}{suffix}.png"
 
 
-def draw_row(row: Row, example: Example, folder: Path, suffix: str) -> None:
-    """Writes the figures that `row` names."""
-    for name in row.figures:
-        _save(OF_A_ROW[name](example), folder / file_name(row, name, suffix))
+def draw_row(job: Job, model: dc.Committee, result: dc.Evaluation) -> None:
+    """Writes the figures that the job's row names, from its first seed."""
+    for name in job.row.figures:
+        path = job.request.workdir / "figures" / file_name(job.row, name, job.request.suffix)
+        try:
+            save(OF_A_ROW[name](job, model, result), path)
+        except Exception as error:  # a figure may not suit a changed net, and other rows must go on
+            path.unlink(missing_ok=True)
+            warnings.warn(f"{job.row.name} has no {name} figure: {error}", stacklevel=1)
 
 
 def draw_tables(
@@ -90,9 +85,9 @@ def draw_tables(
         curves = {row.name: _history(r) for row, r in pairs if "curve" in r["metrics"]}
         if curves:
             figure = dc.plots.curves(curves, held_out="test")
-            _save(figure, folder / f"{table}-convergence{suffix}.png")
+            save(figure, folder / f"{table}-convergence{suffix}.png")
         if table in SWEEP_AXES and len({row.sweep[1] for row, _ in pairs if row.sweep}) > 1:
-            _save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
+            save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
 
 
 def draw_beside_published(
@@ -111,7 +106,7 @@ def draw_beside_published(
         return
     published = {row.name: row.published_error for row in rows if row.published_error is not None}
     figure = dc.plots.intervals(series, published=published, title=table.title)
-    _save(figure, folder / table.file_name)
+    save(figure, folder / table.file_name)
 
 
 def _history(record: Record) -> list[dict[str, float]]:
@@ -136,6 +131,7 @@ def _sweep(table: str, pairs: list[tuple[Row, Record]]) -> "Figure":
     return dc.plots.sweep(measured, published=published, x_label=label, log_x=table != "pool-size")
 
 
-def _save(figure: "Figure", path: Path) -> None:
+def save(figure: "Figure", path: Path) -> None:
+    """Writes a figure, and makes its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deepconv import ops
+from deepconv.settings import Registered
 from deepconv.training.optim.schedules import Linear, Schedule
 
 if TYPE_CHECKING:
@@ -20,16 +21,19 @@ _TALL = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Optimizer:
+class Optimizer(Registered):
     """Base class of optimisers.
+
+    A subclass is a frozen dataclass that defines `direction`, to which the fields below are then
+    applied; or `build`, and applies them itself.
 
     Attributes:
         rate: The learning rate at its highest, for the gradient of the batch's mean loss.
-        schedule: The factor on the rate as training goes on. By default it falls linearly to 0.
-        weight_decay: On kernels, not on biases and gains. It is multiplied by the rate.
-        output_rate_factor: The factor on the rate of the last layer.
-        bias_rate_factor: The factor on the rate of the biases of the other layers.
-        conv_rate_factor: A further factor on the rate of convolutions, kernels and biases alike.
+        schedule: The factor on the learning rate over time. By default it falls linearly to 0.
+        weight_decay: On kernels, not on biases and gains. It is multiplied by the learning rate.
+        output_rate_factor: The factor on the learning rate of the last layer.
+        bias_rate_factor: The factor on the learning rate of the biases of the other layers.
+        conv_rate_factor: A further factor on that of convolutions, kernels and biases alike.
         max_norm: After each step, a unit whose incoming weights are longer is scaled back to this.
         first_max_norm: Takes its place in the first convolution.
     """
@@ -57,7 +61,13 @@ class Optimizer:
 
     def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
         """The transformation for a run of `steps` steps whose matrix products are in `dtype`."""
-        raise NotImplementedError
+        import optax
+
+        return optax.chain(self.direction(), self._decay(), self._descend(steps))
+
+    def direction(self) -> "optax.GradientTransformation":
+        """Turns gradients into what a step subtracts, at a learning rate of 1 and with no decay."""
+        raise NotImplementedError(f"{type(self).__name__} must define `direction` or `build`")
 
     def _decay(self) -> "optax.GradientTransformation":
         import optax
@@ -84,7 +94,7 @@ class Optimizer:
         limit = (_name(path[0]) == "conv0" and self.first_max_norm) or self.max_norm
         if limit is None or _name(path[-1]) != "kernel":
             return update
-        # A locally connected kernel, (positions, inputs, maps), has other units at each position.
+        # A locally connected kernel, (positions, inputs, outputs), has other units at each place.
         incoming = (1,) if kernel.ndim == 3 else tuple(range(kernel.ndim - 1))
         moved = kernel + update
         length = jnp.sqrt(jnp.sum(moved**2, incoming, keepdims=True))
@@ -149,10 +159,10 @@ class Adam(Optimizer):
 
     momentum: float = 0.9
 
-    def build(self, steps: StepCount, dtype: Any = jnp.float32) -> "optax.GradientTransformation":
+    def direction(self) -> "optax.GradientTransformation":
         import optax
 
-        return optax.chain(optax.scale_by_adam(self.momentum), self._decay(), self._descend(steps))
+        return optax.scale_by_adam(self.momentum)
 
 
 @dataclasses.dataclass(frozen=True)

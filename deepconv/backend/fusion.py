@@ -1,7 +1,7 @@
 """Applies steps: at once to an array, or later and together to a `Deferred` one."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -57,6 +57,19 @@ def apply(step: Step, x: Any, *parameters: jax.Array) -> jax.Array:
     shape = step.output_shape(before.shape, *(parameter.shape for parameter in parameters))
     after: Any = Deferred(before.x, shape, (*before.applied, Applied(step, parameters)))
     return after if isinstance(x, Deferred) else computed(after)
+
+
+def fusing_updates(train_step: Callable[..., Any], state: Any, *batch: Any) -> Any:
+    """`train_step(state, *batch)`, whose results begin with the next state.
+
+    On a CPU, a dense layer's weights are then updated while their gradient is in the cache.
+    """
+    eager = jax.config.values["jax_disable_jit"]
+    if eager or machine.native_platform() != "cpu" or not machine.has_fast_paths():
+        return train_step(state, *batch)
+    from deepconv.backend.cpu import update_fusion
+
+    return update_fusion.run(train_step, state, *batch)
 
 
 def _run(x: jax.Array, applied: Sequence[Applied], *, sums: bool) -> Arrays:

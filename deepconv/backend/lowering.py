@@ -104,6 +104,16 @@ class _Stage(enum.Enum):
     BACKWARD = "results, saved, gradients of the results -> gradients of the wanted arguments"
 
 
+def backward_path(equation: core.JaxprEqn) -> FastPath | None:
+    """The path whose gradient `equation` finds, if any.
+
+    Its operands begin with the path's arguments and end with the gradients of its results, and its
+    parameter "wanted" says which arguments' gradients it gives.
+    """
+    is_backward = equation.primitive is _primitive and equation.params["stage"] is _Stage.BACKWARD
+    return equation.params["path"] if is_backward else None
+
+
 def _plain(*operands: jax.Array, path: FastPath, stage: _Stage, wanted: Sequence[bool]) -> Arrays:
     arguments, _, last = _split(path, operands)
     if stage is _Stage.FORWARD:

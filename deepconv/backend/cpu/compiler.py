@@ -34,15 +34,17 @@ class Traced(NamedTuple):
     threads: int
 
 
-def launch(kernel: Kernel, results: Sequence[Any], *arguments: jax.Array) -> list[jax.Array]:
-    """Runs `kernel`, which fills arrays of the shapes and types of `results`."""
+def launch(
+    kernel: Kernel, results: Sequence[Any], *arguments: jax.Array, **options: Any
+) -> list[jax.Array]:
+    """Runs `kernel`, which fills arrays like `results`. The `options` are `jax.ffi.ffi_call`'s."""
     dtypes = tuple(str(array.dtype) for array in (*arguments, *results))
     target = processor.host()
     with _lock:
         _runtime()
     key, traced = _identified(kernel, dtypes, target)
     compilation.before_running(functools.partial(_install, key, traced, target))
-    call = jax.ffi.ffi_call(_TARGET_NAME, list(results), vmap_method="sequential")
+    call = jax.ffi.ffi_call(_TARGET_NAME, list(results), vmap_method="sequential", **options)
     return list(call(*arguments, key=np.int64(key)))
 
 

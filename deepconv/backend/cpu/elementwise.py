@@ -197,6 +197,7 @@ _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (full(1) + x) * (full(1) - x),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
     "max": _maximum,
     "pow": _power,
     "tanh": _tanh,

@@ -1,12 +1,12 @@
 """Matrix products with either operand transposed, which dense layers and their gradients need."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from deepconv.backend.cpu import compiler
@@ -15,13 +15,10 @@ from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.products import Columns, Multiplier, even_size, load_words, paired
 from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import row_pitch
-from deepconv.backend.cpu.tracing import Index, least, loop, select, when
+from deepconv.backend.cpu.tracing import Index, Test, least, loop, select, when
 from deepconv.backend.cpu.vectors import Pointer, round_up
 from deepconv.backend.lowering import Arrays
 from deepconv.backend.sequence import Steps
-
-_Span = tuple[Any, Any]
-"""A start and a length."""
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_WORDS = 256, 384, 256
 _ENOUGH_TASKS = 4
@@ -41,33 +38,35 @@ class Matmul(Steps):
     needs_cpu = True
 
     def forward(self, arguments: Arrays, prepared: Arrays, *, save: bool) -> Arrays:
-        x, kernel = arguments
-        product = self._product(x, self.results()[0], "ik,kj")
-        return compiler.launch(product, self.results(), x, kernel)
+        (y,) = self.results()
+        return compiler.launch(self._gemm(self.arguments[0], y, "ik,kj"), [y], *arguments)
 
     def backward(
         self, wanted: Sequence[bool], arguments: Arrays, kept: Arrays, gradients: Arrays
     ) -> Arrays:
         (x, kernel), (g,) = arguments, gradients
-        both = (g, kernel, self.arguments[0], "ik,jk"), (x, g, self.arguments[1], "ki,kj")
-        chosen = list(itertools.compress(both, wanted))
-        products = _Products(tuple(self._product(a, like, axes) for a, _, like, axes in chosen))
-        operands = [array for a, b, *_ in chosen for array in (a, b)]
-        return compiler.launch(products, [like for _, _, like, _ in chosen], *operands)
+        gemms = self._gemm(g, self.arguments[0], "ik,jk"), self.weight_gradient
+        both = _Products(tuple(itertools.compress(gemms, wanted)))
+        operands = itertools.chain(*itertools.compress([(g, kernel), (x, g)], wanted))
+        return compiler.launch(both, [*itertools.compress(self.arguments, wanted)], *operands)
 
-    def _product(self, a: jax.Array, result: Any, axes: str) -> "_Kernel":
+    @property
+    def weight_gradient(self) -> "Gemm":
+        return self._gemm(self.arguments[0], self.arguments[1], "ki,kj")
+
+    def _gemm(self, a: Any, result: Any, axes: str) -> "Gemm":
         stack = math.prod(self.arguments[1].shape[:-2])
         rows, columns = result.size // stack // result.shape[-1], result.shape[-1]
         pairs = self.arguments[0].dtype == jnp.bfloat16 and self.processor.multiplies_bfloat16
         shape = stack, rows, columns, a.size // stack // rows
-        return _Kernel(*shape, axes[0] == "k", axes[-1] == "k", 1 + pairs, self.processor)
+        return Gemm(*shape, axes[0] == "k", axes[-1] == "k", 1 + pairs, self.processor)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Products:
     """Both gradients in one call. With two calls, XLA copies the weights to update them."""
 
-    products: tuple["_Kernel", ...]
+    products: tuple["Gemm", ...]
 
     def __call__(self, team: Team, *arrays: Pointer) -> None:
         results = arrays[-len(self.products) :]
@@ -91,7 +90,8 @@ class _Split(NamedTuple):
         """Room for any part."""
         return -(-self.blocks // self.parts) * self.block
 
-    def span(self, part: Index) -> _Span:
+    def span(self, part: Index) -> tuple[Any, Any]:
+        """The start and the length of a part."""
         start, end = (each * self.blocks // self.parts * self.block for each in (part, part + 1))
         return start, least(end, self.total) - start
 
@@ -114,8 +114,37 @@ class _Split(NamedTuple):
                 yield start + at, size
 
 
+class Task(NamedTuple):
+    """Which matrix of the stack, and the first and the count of its rows and of its columns."""
+
+    number: Any
+    top: Any
+    rows: Any
+    left: Any
+    columns: Any
+
+
+class Chunk(NamedTuple):
+    """A task's operands along part of the summed axis, in words, and their strides."""
+
+    a: Pointer
+    b: Pointer
+    strides: tuple[int, int, int]
+    words: Index
+    pairs: bool
+    is_later: Test
+
+    def multiply(
+        self, c: Pointer, pitch: int, corner: tuple[Any, Any], block: tuple[int, int], rows: Index
+    ) -> None:
+        """Writes or adds to `c` some `rows` of one block of columns, from `corner` in the task."""
+        a, b = self.a + corner[0] * self.strides[0], self.b + corner[1]
+        multiplier = Multiplier(*block, pitch, *self.strides, self.pairs)
+        multiplier(c, a, b, rows, self.words, add=self.is_later)
+
+
 @dataclasses.dataclass(frozen=True)
-class _Kernel:
+class Gemm:
     """A task copies a part of `b` into the cache as words, and multiplies a part of `a` by it.
 
     A large product reads `a` and writes `c` in place if they are float32, so that their trips to
@@ -132,47 +161,79 @@ class _Kernel:
     processor: Processor
 
     def __call__(self, team: Team, a: Pointer, b: Pointer, c: Pointer) -> None:
-        lanes, (down, across) = self.processor.lanes, self._splits()
-        words = round_up(even_size(-(-self.depth // self.per_word), _MOST_WORDS), lanes)
+        lanes, (down, across) = self.processor.lanes, self.splits
+        copied = self._is_copied(c)
+        pitch = row_pitch(across.most, lanes) if copied else self.columns
+        for task in self.tasks(team):
+            out = c + ((task.number * self.rows + task.top) * self.columns + task.left)
+            sums = team.private.take(down.most, pitch) if copied else out
+            for chunk in self.chunks(team, task, a, b):
+                for at, width in across.each_block(task.columns):
+                    for row, rows, height in down.runs(
+                        task.rows, padded=copied and self._is_copied(a)
+                    ):
+                        chunk.multiply(
+                            sums + (row * pitch + at), pitch, (row, at), (height, width), rows
+                        )
+            for row in loop(task.rows) if copied else ():
+                for at in loop(task.columns, lanes):
+                    here = out + (row * self.columns + at)
+                    (here + _ROWS_AHEAD * self.columns).prefetch()
+                    here.store(sums[row * pitch + at], task.columns - at)
+
+    def tasks(self, team: Team) -> Iterator[Task]:
+        down, across = self.splits
+        each = down.parts * across.parts
+        for task in team.share(self.stack * each):
+            spans = down.span(task % each // across.parts), across.span(task % across.parts)
+            yield Task(task // each, *spans[0], *spans[1])
+
+    @property
+    def chunk_depth(self) -> int:
+        words = even_size(-(-self.depth // self.per_word), _MOST_WORDS)
+        return round_up(words, self.processor.lanes) * self.per_word
+
+    def chunks(self, team: Team, task: Task, a: Pointer, b: Pointer) -> Iterator[Chunk]:
+        """A loop along the summed axis, which makes the copies."""
+        pitch = row_pitch(self.splits[1].most, self.processor.lanes)
+        right = team.private.take(self.chunk_depth // self.per_word, pitch)
+        a += task.number * (self.rows * self.depth)
+        b += task.number * (self.depth * self.columns)
+        for start in loop(self.depth, self.chunk_depth):
+            depth = least(self.chunk_depth, self.depth - start)
+            left, strides = self._left(team, task, a, start, depth)
+            if self.transpose_b:
+                part, sizes = b + (task.left * self.depth + start), (task.columns, depth)
+                copy_transposed(right, pitch, part, self.depth, sizes, self.per_word)
+            else:
+                part = b + (start * self.columns + task.left)
+                self._copy_across(right, pitch, part, self.columns, depth, task.columns)
+            words = (depth + (self.per_word - 1)) // self.per_word
+            yield Chunk(left, right, (*strides, pitch), words, self.per_word > 1, start > 0)
+
+    def _left(
+        self, team: Team, task: Task, a: Pointer, start: Index, depth: Index
+    ) -> tuple[Pointer, tuple[int, int]]:
+        """A chunk of `a`, and its strides between rows and between words."""
+        strides = (1, self.rows) if self.transpose_a else (self.depth, 1)
+        part = a + (task.top * strides[0] + start * strides[1])
+        if not self._is_copied(a):
+            return part, strides
+        rows, words = self.splits[0].most, self.chunk_depth // self.per_word
+        pitch = row_pitch(rows if self.transpose_a else words, self.processor.lanes)
+        copy = team.private.take(words if self.transpose_a else rows, pitch)
+        if self.transpose_a:
+            self._copy_across(copy, pitch, part, self.rows, depth, task.rows)
+            return copy, (1, pitch)
+        self._copy_along(copy, pitch, part, task.rows, depth)
+        return copy, (pitch, 1)
+
+    def _is_copied(self, array: Pointer) -> bool:
         small = self.rows * self.columns * self.depth < _SMALLEST_IN_PLACE
-        copies_a, copies_c = (small or array.dtype != "float32" for array in (a, c))
-        a_pitch, c_pitch = self.rows if self.transpose_a else self.depth, self.columns
-        pitch = row_pitch(across.most, lanes)
-        right = team.private.take(words, pitch)
-        if copies_a:
-            a_pitch = row_pitch(down.most if self.transpose_a else words, lanes)
-            left = team.private.take(words if self.transpose_a else down.most, a_pitch)
-        if copies_c:
-            c_pitch, sums = pitch, team.private.take(down.most, pitch)
-        a_row, a_depth = (1, a_pitch) if self.transpose_a else (a_pitch, 1)
-        pairs, tasks = self.per_word > 1, down.parts * across.parts
+        return small or array.dtype != "float32"
 
-        for task in team.share(self.stack * tasks):
-            number, (top, rows) = task // tasks, down.span(task % tasks // across.parts)
-            first, columns = across.span(task % across.parts)
-            own_a = a + number * (self.rows * self.depth)
-            own_b = b + number * (self.depth * self.columns)
-            out = c + ((number * self.rows + top) * self.columns + first)
-            sums = sums if copies_c else out
-            for start in loop(self.depth, words * self.per_word):
-                depth = least(words * self.per_word, self.depth - start)
-                used = (depth + (self.per_word - 1)) // self.per_word
-                if copies_a:
-                    self._copy_a(left, a_pitch, own_a, (top, rows), (start, depth))
-                else:
-                    left = own_a + (top * a_row + start * a_depth)
-                self._copy_b(right, pitch, own_b, (first, columns), (start, depth))
-                for at, width in across.each_block(columns):
-                    for row, count, height in down.runs(rows, padded=copies_a and copies_c):
-                        multiply = Multiplier(height, width, c_pitch, a_row, a_depth, pitch, pairs)
-                        places = sums + (row * c_pitch + at), left + row * a_row, right + at
-                        multiply(*places, count, used, add=start > 0)
-            for row in loop(rows) if copies_c else ():
-                for at in loop(columns, lanes):
-                    (out + ((row + _ROWS_AHEAD) * self.columns + at)).prefetch()
-                    (out + (row * self.columns + at)).store(sums[row * pitch + at], columns - at)
-
-    def _splits(self) -> tuple[_Split, _Split]:
+    @functools.cached_property
+    def splits(self) -> tuple[_Split, _Split]:
         """Those of the rows and of the columns."""
         blocks = Columns(self.columns, self.processor)
         height, width = blocks.height(self.rows), blocks.widest * self.processor.lanes
@@ -189,22 +250,6 @@ class _Kernel:
             else:
                 break
         return down, across
-
-    def _copy_a(self, to: Pointer, pitch: int, a: Pointer, down: _Span, along: _Span) -> None:
-        (top, rows), (start, depth) = down, along
-        if self.transpose_a:
-            self._copy_across(to, pitch, a + (start * self.rows + top), self.rows, depth, rows)
-        else:
-            self._copy_along(to, pitch, a + (top * self.depth + start), rows, depth)
-
-    def _copy_b(self, to: Pointer, pitch: int, b: Pointer, across: _Span, along: _Span) -> None:
-        (first, columns), (start, depth) = across, along
-        if self.transpose_b:
-            part = b + (first * self.depth + start)
-            copy_transposed(to, pitch, part, self.depth, (columns, depth), self.per_word)
-        else:
-            part = b + (start * self.columns + first)
-            self._copy_across(to, pitch, part, self.columns, depth, columns)
 
     def _copy_along(self, to: Pointer, pitch: int, source: Pointer, rows: Any, depth: Any) -> None:
         """(rows, depth) to (rows, words)."""

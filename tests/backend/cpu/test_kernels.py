@@ -110,7 +110,7 @@ class Harness:
         patch.setattr(compiler, "_identified", compiler._identified.__wrapped__)
         patch.setattr(compiler, "launch", self.launch)
 
-    def launch(self, kernel, results, *arguments):
+    def launch(self, kernel, results, *arguments, **options):
         dtypes = tuple(str(array.dtype) for array in (*arguments, *results))
         traced = compiler.trace(kernel, dtypes, self.target)
 
@@ -123,7 +123,7 @@ class Harness:
                 np.asarray(output)[...] = array
 
         # `jax.pure_callback` copies its arguments on XLA's pool, and so hangs on a single core.
-        found = self._launch(kernel, results, *arguments)
+        found = self._launch(kernel, results, *arguments, **options)
         return buffer_callback(again, list(results))(arguments, found)
 
 
@@ -447,6 +447,29 @@ def test_a_product_keeps_to_the_arrays_that_it_uses_in_place(
     monkeypatch.setattr(matmul, "_SMALLEST_IN_PLACE", 0)
     case = Case((rows, depth), dtype).add(ops.dense, (depth, width))
     check(monkeypatch, case, 0, processor_called(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "batch", "depth", "width"),
+    [("avx2", "float32", 131, 259, 281), ("host", "bfloat16", 7, 67, 1001)],
+)
+def test_a_fused_update_keeps_to_its_memory(monkeypatch, name, dtype, batch, depth, width):
+    harness, rng = Harness(monkeypatch, processor_called(name)), np.random.default_rng(0)
+    x, g = (rng.standard_normal((batch, n)).astype(dtype) for n in (depth, width))
+    weights, momentum = rng.standard_normal((2, depth, width), "f4")
+
+    def step(state, x, g):
+        (gradient,) = jax.vjp(functools.partial(ops.dense, x), state[0])[1](g)
+        momentum = 0.9 * state[1] + gradient
+        return state[0] - 0.1 * momentum, momentum
+
+    expected = 0.9 * momentum + x.astype(float).T @ g.astype(float)
+    fused = jax.jit(functools.partial(fusion.fusing_updates, step))
+    for harness.side in None, "start", "end":
+        found = jax.device_get(fused((weights, momentum), x, g))
+        assert relative_error(found[0], weights - 0.1 * expected) < BOUNDS["float32"]
+        assert relative_error(found[1], expected) < BOUNDS["float32"]
+    assert [array.shape for array in harness.fenced_results].count((depth, width)) == 4
 
 
 def test_rows_between_a_pools_windows_are_saved_too(monkeypatch):

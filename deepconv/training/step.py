@@ -1,6 +1,7 @@
 """The training step: gather, preprocess, augment, network, loss, update."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv import image, nets, tasks
+from deepconv.backend.fusion import fusing_updates
 from deepconv.backend.machine import splitting_batches
 from deepconv.training.optim import own_optimizer
 from deepconv.training.optim.optimizers import Optimizer
@@ -135,7 +137,9 @@ def advance(
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
-            state, (loss, mistakes, own) = update(program, state, *batch)
+            state, (loss, mistakes, own) = fusing_updates(
+                functools.partial(update, program), state, *batch
+            )
         names.update(dict.fromkeys(own))
         metrics = totals.metrics
         if own:

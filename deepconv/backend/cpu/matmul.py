@@ -71,7 +71,7 @@ class _Products:
     def __call__(self, team: Team, *arrays: Pointer) -> None:
         results = arrays[-len(self.products) :]
         for number, product in enumerate(self.products):
-            product(team, *arrays[2 * number : 2 * number + 2], results[number])
+            product(team, arrays[2 * number], arrays[2 * number + 1], results[number])
 
 
 class _Split(NamedTuple):

@@ -48,7 +48,7 @@ def run(train_step: Callable[..., Any], *arguments: Any) -> Any:
         outputs = fusion.update(*(jnp.asarray(values[id(atom)]) for atom in fusion.arguments))
         values.update(zip(map(id, fusion.results), outputs, strict=True))
     structure = jax.tree.structure(traced.out_info)
-    return structure.unflatten([values[id(atom)] for atom in jaxpr.outvars])
+    return jax.tree.unflatten(structure, [values[id(atom)] for atom in jaxpr.outvars])
 
 
 def _others(jaxpr: core.Jaxpr, fusions: list[_Fusion]) -> Iterator[core.JaxprEqn]:
@@ -67,7 +67,7 @@ def _fusions(jaxpr: core.Jaxpr) -> list[_Fusion]:
     fusions: list[_Fusion] = []
     taken: set[int] = set()  # the gradients of tied weights have the same readers
     for backward in filter(_suits, jaxpr.eqns):
-        readers, shape = _readers(jaxpr, backward.outvars[-1]), backward.outvars[-1].aval.shape
+        readers, shape = _readers(jaxpr, backward.outvars[-1]), _shape(backward.outvars[-1])
         if all(_is_elementwise(each, shape) and id(each) not in taken for each in readers):
             fusions.append(_fuse(jaxpr, backward, readers))
             taken.update(map(id, readers))
@@ -89,7 +89,7 @@ def _suits(equation: core.JaxprEqn) -> bool:
 
 def _fuse(jaxpr: core.Jaxpr, backward: core.JaxprEqn, readers: list[core.JaxprEqn]) -> _Fusion:
     gradient = backward.outvars[-1]
-    equations = _with_their_sources(jaxpr, readers, gradient.aval.shape)
+    equations = _with_their_sources(jaxpr, readers, _shape(gradient))
     made = [equation.outvars[0] for equation in equations]
     read = {id(atom): atom for equation in equations for atom in equation.invars}
     operands = [atom for atom in read.values() if atom not in (gradient, *made)]
@@ -102,7 +102,7 @@ def _fuse(jaxpr: core.Jaxpr, backward: core.JaxprEqn, readers: list[core.JaxprEq
     results = [variable for variable in changed if variable in jaxpr.outvars]
 
     # A leaf of the next state takes the memory of the same leaf of the last.
-    matrices = {id(atom): at for at, atom in enumerate(operands) if atom.aval.shape}
+    matrices = {id(atom): at for at, atom in enumerate(operands) if _shape(atom)}
     before = dict(zip(map(id, jaxpr.outvars), map(id, jaxpr.invars), strict=False))
     replaces = tuple(matrices.get(before.get(id(result), 0)) for result in results)
 
@@ -137,9 +137,13 @@ def _with_their_sources(
 
 
 def _is_elementwise(equation: core.JaxprEqn, shape: tuple[int, ...]) -> bool:
-    types = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    types: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
     return (
         equation.primitive.name in _ELEMENTWISE
         and types[-1].shape == shape
         and all(each.dtype == jnp.float32 and each.shape in (shape, ()) for each in types)
     )
+
+
+def _shape(atom: Any) -> tuple[int, ...]:
+    return atom.aval.shape

@@ -215,6 +215,7 @@ def scenarios(device: str) -> list[Scenario]:
         case("loading/png", "loading:png_files", data="cifar10", photographs=1024, rounds=2),
         case("preprocessing/steps", "preprocessing:steps", data="gtsrb", images=39_209),
         case("dropconnect/layer", "dropconnect:layer", batch=128, units=800),
+        case("own-layer/pool", "own_layer:pool", steps=5),
         *(
             case(f"copies/{name}", "copies:accuracy", data=name, images=500)
             for name in ("mnist", "gtsrb", "cifar10")

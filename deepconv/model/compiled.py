@@ -202,4 +202,4 @@ def _program(request: _Request, structure: Any, leaves: tuple[Any, ...]) -> Any:
         rows = jax.lax.fori_loop(zero, span[1], lambda at, rows: rows.at[at].set(one(at)), rows)
         return jax.lax.collapse(rows, 0, 2)
 
-    return prepare, jax.jit(run, compiler_options=ops.compiler_options())
+    return prepare, jax.jit(run, compiler_options=inference.net.compiler_options())

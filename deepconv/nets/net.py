@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import jax.numpy as jnp
 
+from deepconv import ops
 from deepconv.nets.initializers import Init
-from deepconv.nets.layer import Layer, Shape, spell_shape
+from deepconv.nets.layer import Layer, Shape, is_built_in, spell_shape
 from deepconv.table import Table
 
 if TYPE_CHECKING:
     import flax.linen as nn
+
+_YNN_PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 
 Variables = dict[str, Any]
 """The collection "params", and any others that the net keeps."""
@@ -119,6 +122,14 @@ class Net:
     def fit_examples(self) -> int:
         """How many training examples initialisation needs."""
         return max((layer.fit_examples for layer in self.every_layer()), default=1)
+
+    def compiler_options(self) -> dict[str, Any]:
+        """Those for a program that runs this net. They only change the speed."""
+        options = ops.compiler_options()
+        if ops.native_platform() == "cpu" and not all(map(is_built_in, self.every_layer())):
+            # YNNPACK's sums over a window's axes, as in a user's pool, are ten times too slow.
+            options["xla_cpu_experimental_ynn_fusion_type"] = _YNN_PRODUCTS
+        return options
 
     def initialize(self, key: jax.Array, sample: jax.Array, initializer: Init) -> Variables:
         """See `nets.initialize`."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from deepconv.backend import fusion
-from deepconv.nets.layer import Layer
+from deepconv.nets.layer import Layer, is_built_in
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -39,8 +40,17 @@ def run(steps: Sequence[Named], x: jax.Array, scope: "Scope") -> jax.Array:
     """Applies `steps` to a batch. Neighbours that allow it become one kernel."""
     for name, layer in steps if scope.train else _joined_at_test(steps):
         fusible = vars(type(layer)).get("fusible")  # a subclass is run as written
-        x = scope.child(name)(layer, fusion.defer(x) if fusible else fusion.computed(x))
+        x = fusion.defer(x) if fusible else fusion.computed(x)
+        if x.dtype == jnp.bfloat16 and _gets_float32(layer):
+            x = scope.child(name)(layer, x.astype(jnp.float32)).astype(x.dtype)
+        else:
+            x = scope.child(name)(layer, x)
     return fusion.computed(x)
+
+
+def _gets_float32(layer: Layer) -> bool:
+    """bfloat16 pays only in products. A user's other arithmetic would be rough in it, and slow."""
+    return not (is_built_in(layer) or layer.wants_activation or layer.inner)
 
 
 def _joined_at_test(steps: Sequence[Named]) -> list[Named]:

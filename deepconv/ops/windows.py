@@ -82,4 +82,18 @@ def window_cells(
         >>> jnp.sqrt(sum(cell**2 for cell in cells)).item()  # L2 pooling
         5.0
     """
-    return Pool.over(window, stride).cells(as_images(x), outside)
+    x, pool = as_images(x), Pool.over(window, stride)
+    step, (rows, columns) = pool.stride, pool.output_shape(x.shape)[1:3]
+    # The gradient of a strided slice is slow. So the pixels are first dealt into one array for each
+    # offset within a stride, of which every cell is a plain slice.
+    height, width = (count + (window - 1) // step for count in (rows, columns))
+    x = x[:, : height * step, : width * step]
+    ends = (0, height * step - x.shape[1], width * step - x.shape[2], 0)
+    x = jax.lax.pad(x, x.dtype.type(outside), [(0, end, 0) for end in ends])
+    x = x.reshape(x.shape[0], height, step, width, step, x.shape[3])
+    offsets = [jnp.split(row, step, axis=4) for row in jnp.split(x, step, axis=2)]
+    cells = [
+        offsets[i % step][j % step].squeeze((2, 4))[:, i // step :, j // step :][:, :rows, :columns]
+        for i, j in itertools.product(range(window), repeat=2)
+    ]
+    return jax.lax.optimization_barrier(cells)  # or XLA repeats the slicing in every reader

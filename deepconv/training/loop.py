@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import compilation, ops
+from deepconv import compilation
 from deepconv.data import Dataset
 from deepconv.model import Model, evaluate
 from deepconv.training import callbacks, input_pipeline, step
@@ -193,7 +193,7 @@ class _Stepper:
     """
 
     def __init__(self, placement: Placement, run: Run) -> None:
-        key = placement.layout, run.program
+        key, self._net = (placement.layout, run.program), run.recipe.net
         self._advance = run.shared.get(key, lambda: placement.advance(run.program))
         self._spans_processes = placement.spans_processes
         self.metric_names: list[str] = []
@@ -214,7 +214,7 @@ class _Stepper:
     def _run_compiled(self, carry: Any, call: input_pipeline.Call) -> Any:
         if self._compiled is None:
             began = time.perf_counter()
-            options = ops.compiler_options()
+            options = self._net.compiler_options()
             self._compiled = compilation.compiled(self._advance, carry, *call, options=options)
             if self._spans_processes:  # a first collective waits only 30 s for a slower compiler
                 messages.gather()

@@ -187,3 +187,13 @@ def test_another_file_is_kept(tmp_path):
     assert path.read_text() == "mine"
     model.export(path, overwrite=True)
     model.export(path)  # the same content loses nothing
+
+
+def test_a_pool_that_is_written_on_window_cells(tmp_path):
+    class Soft(nets.Pool):
+        def __call__(self, x, scope):
+            cells = jnp.stack(dc.ops.window_cells(x, outside=-1e4, **self.geometry(scope)))
+            return (jax.nn.softmax(cells, 0) * cells).sum(0)
+
+    net = nets.Network((nets.Conv(4, 3), Soft(3, 2), nets.Dense(10)))
+    check_export(random_model(net), tmp_path / "own.onnx")

@@ -174,3 +174,14 @@ def test_bad_arguments_are_named():
         ops.max_pool(copies(SLIDE), window=(2, 2))
     with pytest.raises(ValueError, match="four axes"):
         ops.max_pool(SLIDE, window=2)
+
+
+@pytest.mark.parametrize(("window", "stride"), [(2, 2), (3, 2), (2, 3), (3, 1), (5, 2), (1, 1)])
+@pytest.mark.parametrize("size", [(7, 9), (6, 8)])
+def test_window_cells_are_each_windows_pixels(window, stride, size):
+    x = np.random.default_rng(0).random((2, *size, 3), np.float32)
+    rows, columns = (ops.pooled_size(each, window, stride) for each in size)
+    padded = np.pad(x, [(0, 0), (0, 9), (0, 9), (0, 0)], constant_values=-7)
+    cells = ops.window_cells(x, window=window, stride=stride, outside=-7)
+    for cell, (i, j) in zip(cells, np.ndindex(window, window), strict=True):
+        np.testing.assert_array_equal(cell, padded[:, i::stride, j::stride][:, :rows, :columns])

@@ -17,6 +17,7 @@ nav:
       - pretrained.md
       - segmentation.md
       - evaluation.md
+      - report.md
       - export.md
   - Reference:
       - data.md

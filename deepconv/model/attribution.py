@@ -46,7 +46,7 @@ def saliency(
     Returns:
         float32, (count, height, width), scaled so that each image's largest value is 1.
     """
-    return _peaking_at_one(np.abs(input_gradients(model, images, classes, key=key)).max(-1))
+    return _scaled_to_one(np.abs(input_gradients(model, images, classes, key=key)).max(-1))
 
 
 def grad_cam(
@@ -60,7 +60,7 @@ def grad_cam(
     """Grad-CAM (Selvaraju et al., 2017): where a layer finds evidence for a class.
 
     It is `relu(sum_k mean(d logit / d A_k) * A_k)` over the layer's channels `A_k`, interpolated
-    at the pixels of the raw image. A committee gives the mean of its members' maps.
+    at the pixels of the raw image. A committee gives the mean of its members' heat maps.
 
     Args:
         model: A model or a committee.
@@ -75,7 +75,7 @@ def grad_cam(
     """
     features.check_layer(layer)
     heat = _explain(_grad_cam, model, images, classes, layer, key, model.input_shape[:2])
-    return _peaking_at_one(heat)
+    return _scaled_to_one(heat)
 
 
 def class_indices(model: Predictor, images: Any, classes: Any, key: Any) -> np.ndarray:
@@ -170,15 +170,15 @@ def _grad_cam(
     if not spatial:
         raise ValueError(f"no layer of {model.net} has rows and columns; use saliency instead")
     layer = spatial[-1] if layer is None else layer
-    maps, rest = model.net.cut(layer, variables, _central_view(model, pixels), key, _EVALUATING)
-    if maps.ndim != 4:
+    output, rest = model.net.cut(layer, variables, _central_view(model, pixels), key, _EVALUATING)
+    if output.ndim != 4:
         raise ValueError(f"layer {layer!r} gives no rows and columns; choose one of {spatial}")
-    slopes = jax.grad(lambda maps: _sum_of_chosen(rest(maps), classes))(maps)
-    weights = slopes.astype(jnp.float32).mean((1, 2), keepdims=True)
-    heat = jnp.maximum((weights * maps).sum(-1), 0)
+    gradients = jax.grad(lambda x: _sum_of_chosen(rest(x), classes))(output)
+    weights = gradients.astype(jnp.float32).mean((1, 2), keepdims=True)
+    heat = jnp.maximum((weights * output).sum(-1), 0)
     name = layer if isinstance(layer, str) else layer % len(shapes)
     heat = jnp.maximum(placing.to_image(heat, name, model, pixels), 0)
-    return _peaking_at_one(heat)
+    return _scaled_to_one(heat)
 
 
 def _central_view(model: Inference, pixels: jax.Array) -> jax.Array:
@@ -201,6 +201,6 @@ def _check_logits(logits: Any) -> None:
         raise ValueError(f"the net must give one logit for each class, not {logits.shape[1:]}")
 
 
-def _peaking_at_one(heat: Any) -> Any:
-    peak = heat.max((1, 2), keepdims=True)
-    return heat / (peak + (peak == 0))
+def _scaled_to_one(heat: Any) -> Any:
+    largest = heat.max((1, 2), keepdims=True)
+    return heat / (largest + (largest == 0))

@@ -38,22 +38,22 @@ def checked_images(images: Any, model: Inference) -> Any:
     return images
 
 
-def checked_picture(picture: Any, model: Inference, classes: int) -> np.ndarray:
+def checked_whole_image(pixels: Any, model: Inference, classes: int) -> np.ndarray:
     """Returns one image of any size with three axes, unless it cannot be scanned."""
-    picture, channels = np.asarray(picture), model.input_shape[2]
-    picture = picture[..., None] if picture.ndim == 2 else picture
-    checked_images(np.empty((0, *model.input_shape), picture.dtype), model)
-    if picture.ndim != 3 or picture.shape[2] != channels or not picture.size:
+    pixels, channels = np.asarray(pixels), model.input_shape[2]
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    checked_images(np.empty((0, *model.input_shape), pixels.dtype), model)
+    if pixels.ndim != 3 or pixels.shape[2] != channels or not pixels.size:
         raise ValueError(
-            f"scan takes one image of shape (height, width, {channels}), not {picture.shape};"
+            f"scan takes one image of shape (height, width, {channels}), not {pixels.shape};"
             " deepconv.data.read_picture reads a file in that form"
         )
-    if (size := 4 * math.prod(picture.shape[:2]) * classes) > MAX_SCAN_BYTES:
+    if (size := 4 * math.prod(pixels.shape[:2]) * classes) > MAX_SCAN_BYTES:
         raise ValueError(
             f"the probabilities would take {size:,} bytes, and the limit is {MAX_SCAN_BYTES:,};"
             " scan the image in parts"
         )
-    return picture
+    return pixels
 
 
 def checked_temperature(temperature: float) -> float:

@@ -11,7 +11,7 @@ from deepconv.table import Table
 
 
 class Committee(Predictor):
-    """The plain mean of its members' probabilities (Cireşan, Meier and Schmidhuber, 2012).
+    """An ensemble: the mean of its members' probabilities (Cireşan, Meier and Schmidhuber, 2012).
 
     Members may differ in seed, preprocessing and network, but take the same raw images and name
     the same classes. A committee among `members` counts as its members, so

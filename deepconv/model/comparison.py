@@ -65,7 +65,7 @@ class Outcomes:
         mistakes: (seeds, examples): the number of mistakes.
         chances: (seeds, examples): how many there could have been; 1 for a classifier.
         groups: (examples,): examples that share a number, such as views of one object, count as
-            one draw. If None, each is a draw of its own.
+            one sample. If None, each example is an independent sample.
     """
 
     mistakes: np.ndarray
@@ -74,7 +74,7 @@ class Outcomes:
 
     @property
     def errors(self) -> np.ndarray:
-        """Of each seed, in percent."""
+        """The error of each seed, in percent."""
         return 100 * self.mistakes.sum(1) / self._totals
 
     @property
@@ -82,7 +82,7 @@ class Outcomes:
         return np.maximum(self.chances.sum(1), 1)
 
     def influences(self) -> np.ndarray:
-        """(seeds, draws): how far each independent draw of test data moves each seed's error."""
+        """(seeds, samples): how far each independent test sample moves each seed's error."""
         moves = (100 * self.mistakes - self.errors[:, None] * self.chances) / self._totals[:, None]
         if self.groups is not None:
             numbers = np.unique(self.groups, return_inverse=True)[1]
@@ -110,7 +110,7 @@ class Outcomes:
         return Variance(share * between_seeds / seeds, share**2 * (seeds - 1))
 
     def variances(self, other: "Outcomes | None" = None) -> list[Variance]:
-        """Of the mean error; or of its difference from that of `other`, on the same examples."""
+        """The variances of the mean error, or of its difference from that of `other`."""
         moves, sides = self.influences().mean(0), [self]
         if other is not None:
             moves, sides = moves - other.influences().mean(0), [self, other]
@@ -143,7 +143,7 @@ def compare(
     """The error of `a` minus that of `b`, with a 95% interval and a p-value.
 
     The comparison is paired: only examples on which the two differ add to its uncertainty. Where
-    `test` has `groups`, each group counts as one draw, as do an image's copies.
+    `test` has `groups`, each group counts as one sample, as do an image's copies.
     A list of models adds the spread between them, so that the result speaks of their recipe. Two
     single models are compared as they are, and other seeds of their recipes may rank the other way.
 

@@ -28,7 +28,7 @@ class Predictor:
         members: The models whose probabilities are averaged.
         classes: The name of each output.
         input_shape: The (height, width, channels) of raw images.
-        peak: The pixel value of full brightness in raw images.
+        peak: The maximum pixel value of raw images, such as 255.
         pixel_type: "uint8" or "uint16".
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read.
@@ -146,7 +146,7 @@ class Predictor:
         """
         self.trained_for.check_predicts()
         classes = len(self.classes)
-        picture = checks.checked_picture(picture, self.members[0].inference, classes)
+        picture = checks.checked_whole_image(picture, self.members[0].inference, classes)
         how: dict[str, Any] = {"symmetric": symmetric, "tile": tile, "precision": precision}
         if {self.temperature, *(member.temperature for member in self.members)} == {1}:
             return scanning.scan([m.compiled for m in self.members], picture, classes, **how)
@@ -230,7 +230,7 @@ class Predictor:
         if not self.trained_for.scans:
             self.check_images(data.images)
         elif data.labels.ndim == 3:
-            checks.checked_picture(data.images[0], self.members[0].inference, len(self.classes))
+            checks.checked_whole_image(data.images[0], self.members[0].inference, len(self.classes))
         else:
             raise ValueError(f"this model is scored against a mask for each image, but got {data}")
 
@@ -249,10 +249,10 @@ class Model(Predictor):
         input_shape: The (height, width, channels) of raw images.
         classes: The name of each output.
         preprocess: The steps between raw images and the net.
-        views: The views of an image whose probabilities are averaged.
-        peak: The pixel value of full brightness.
+        views: Test-time augmentation: the views of an image whose probabilities are averaged.
+        peak: The maximum pixel value of raw images, such as 255.
         pixel_type: "uint8" or "uint16".
-        draws: How many passes are averaged, where inference samples.
+        draws: The number of samples (random passes) that are averaged, where inference is random.
         history: The metrics of each epoch of its training.
         task: What it was trained for, unless that was to classify whole images.
         reading: How its training labels were read: any `ignore`, `radius` and `palette`.
@@ -333,7 +333,7 @@ class Model(Predictor):
 
     @property
     def samples_at_test(self) -> bool:
-        """Whether `predict` draws random numbers, and so needs a key."""
+        """Whether `predict` uses random numbers, and so needs a key."""
         return self.net.samples_at_test
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Carries a map over a layer's positions back to the pixels of the raw image."""
+"""Carries a heat map over a layer's positions back to the pixels of the raw image."""
 
 import contextlib
 from collections.abc import Callable

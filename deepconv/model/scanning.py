@@ -27,20 +27,20 @@ class Symmetry(NamedTuple):
     flip_rows: bool = False
     flip_columns: bool = False
 
-    def apply(self, picture: Any) -> Any:
-        picture = self._flip(picture)
-        return picture.swapaxes(-3, -2) if self.transpose else picture
+    def apply(self, x: Any) -> Any:
+        x = self._flip(x)
+        return x.swapaxes(-3, -2) if self.transpose else x
 
-    def undo(self, picture: Any) -> Any:
-        return self._flip(picture.swapaxes(-3, -2) if self.transpose else picture)
+    def undo(self, x: Any) -> Any:
+        return self._flip(x.swapaxes(-3, -2) if self.transpose else x)
 
-    def _flip(self, picture: Any) -> Any:
-        return picture[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1, :]
+    def _flip(self, x: Any) -> Any:
+        return x[..., :: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1, :]
 
 
 def scan(
     members: Sequence[Compiled],
-    picture: np.ndarray,
+    pixels: np.ndarray,
     classes: int,
     *,
     symmetric: bool | None,
@@ -51,10 +51,10 @@ def scan(
     if tile is not None and (not isinstance(tile, int) or tile < 1):
         raise ValueError(f"tile must be a whole number of pixels, at least 1; got {tile!r}")
     plans = [(m, scanner_of(m.inference), symmetries(m.inference, symmetric)) for m in members]
-    total = np.zeros((*picture.shape[:2], classes), np.float32)
+    total = np.zeros((*pixels.shape[:2], classes), np.float32)
     for member, its_scanner, views in plans:
         share = 1 / (len(members) * len(views))
-        _add(total, share, member, its_scanner, views, picture, tile, ops.compute_dtype(precision))
+        _add(total, share, member, its_scanner, views, pixels, tile, ops.compute_dtype(precision))
     return total
 
 
@@ -98,12 +98,12 @@ def _add(
     member: Compiled,
     its_scanner: Scanner,
     views: list[Symmetry],
-    picture: np.ndarray,
+    pixels: np.ndarray,
     tile: int | None,
     dtype: np.dtype,
 ) -> None:
     model = member.inference
-    sizes = [_tile_size(length, model, its_scanner.multiple, tile) for length in picture.shape[:2]]
+    sizes = [_tile_size(length, model, its_scanner.multiple, tile) for length in pixels.shape[:2]]
     shown = {view: _mirrored(total.shape, sizes, margins(model, view)) for view in views}
     height, width = (
         size + seen - 1 for size, seen in zip(sizes, model.net_input_shape, strict=False)
@@ -112,7 +112,7 @@ def _add(
 
     def start(top: int, left: int, view: Symmetry) -> tuple[np.ndarray, Symmetry, jax.Array]:
         rows, columns = shown[view]
-        raw = view.apply(picture[np.ix_(rows[top : top + height], columns[left : left + width])])
+        raw = view.apply(pixels[np.ix_(rows[top : top + height], columns[left : left + width])])
         stack = np.ascontiguousarray(raw)[None, None]
         result = member.function(stack.shape, None, dtype, inference)(stack, None, None)
         return total[top : top + sizes[0], left : left + sizes[1]], view, result

@@ -1,4 +1,4 @@
-"""How weights start."""
+"""Weight initialisation."""
 
 import dataclasses
 from typing import Literal, get_args
@@ -9,26 +9,27 @@ import jax.numpy as jnp
 from deepconv import ops
 from deepconv.nets.layer import Shape
 
-Law = Literal["fan_in", "identity", "uniform", "normal"]
+Distribution = Literal["fan_in", "identity", "uniform", "normal"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Init:
-    """The law of a network's first weights. Biases start at zero.
+    """The initializer of a network's kernels. Biases start at zero.
 
     Attributes:
-        law: "fan_in" is uniform with variance `scale`² / fan-in. "identity" is the same, but the
-            first maps of each convolution start by passing their input on. "uniform" lies within
-            ±`scale`, as in the IDSIA papers, and "normal" has standard deviation `scale`.
+        law: The distribution. "fan_in" is uniform with variance `scale`² / fan-in. "identity" is
+            the same, but the first channels of each convolution start by passing their input on.
+            "uniform" lies within ±`scale`, as in the IDSIA papers, and "normal" has standard
+            deviation `scale`.
         scale: See `law`.
     """
 
-    law: Law = "fan_in"
+    law: Distribution = "fan_in"
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        if self.law not in get_args(Law):
-            raise ValueError(f"law must be one of {get_args(Law)}, got {self.law!r}")
+        if self.law not in get_args(Distribution):
+            raise ValueError(f"law must be one of {get_args(Distribution)}, got {self.law!r}")
         if not self.scale > 0:
             raise ValueError(f"scale must be positive, got {self.scale}")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
 
 Shape = tuple[int, ...]
-"""The shape of one example: (height, width, maps), or (units,) after a dense layer."""
+"""The shape of one example: (height, width, channels), or (units,) after a dense layer."""
 
 _NUMBER = r"\d+(?:\.\d+)?"
 
@@ -26,12 +26,13 @@ class Layer(settings.Registered):
     """Base class of layers. Defining a subclass with a `spelling` adds it to the notation.
 
     Attributes:
-        spelling: The layer in the notation, with fields in braces: "{maps}C{size}".
+        spelling: The layer in the notation, with fields in braces: "MP{window}".
         yields_spelling: Whether a layer of your own may take this built-in layer's spelling.
         options: The letter of each optional field: {"s": "stride"} reads and writes "s2".
         may_be_zero: The numeric fields that need not be positive.
         name: What the layer's variables are filed under, followed by a count.
-        wants_activation: Whether scaled tanh follows, unless the notation names an activation.
+        wants_activation: Whether it has a kernel of weights, as a convolution does. Scaled tanh
+            then follows it, unless the notation names an activation.
         is_activation: Whether the layer takes the place of that tanh.
         fit_examples: How many training examples the layer needs when it is initialised.
         samples_at_test: Whether the layer is random at test time too.
@@ -71,7 +72,7 @@ class Layer(settings.Registered):
                 raise ValueError(f"{self}: {field.name} must be a whole number, got {value}")
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        """Applies the layer to a batch: (batch, height, width, maps), or (batch, units)."""
+        """Applies the layer to a batch: (batch, height, width, channels), or (batch, units)."""
         raise NotImplementedError
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -139,15 +140,15 @@ def is_built_in(layer: Layer) -> bool:
     return settings.is_built_in(type(layer))
 
 
-def require_maps(shape: Shape) -> tuple[int, int, int]:
+def require_image(shape: Shape) -> tuple[int, int, int]:
     """Unpacks the shape of an image, for layers that cannot follow a dense one."""
     if len(shape) != 3:
-        raise ValueError("it needs maps, but follows a layer that gives a flat vector")
+        raise ValueError("it needs rows and columns, but follows a layer that gives a flat vector")
     return shape[0], shape[1], shape[2]
 
 
 def spell_shape(shape: Shape) -> str:
-    """A shape as the papers write it, maps first: 3x32x32."""
+    """A shape as the papers write it, channels first: 3x32x32."""
     return "x".join(map(str, (shape[-1], *shape[:-1])))
 
 

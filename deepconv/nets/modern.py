@@ -10,10 +10,10 @@ from deepconv.nets.network import Network, parse
 WHITENING = "W2-GELU"
 
 
-def stage(maps: int, *, residual: bool = False, pool: bool = True, norm: str = "BN") -> str:
+def stage(channels: int, *, residual: bool = False, pool: bool = True, norm: str = "BN") -> str:
     """Two batch-normalised 3x3 convolutions, or three with the last two as a residual block."""
-    unit = f"{maps}C3p1-{norm}-GELU"
-    first = f"{maps}C3p1-MP2-{norm}-GELU" if pool else unit
+    unit = f"{channels}C3p1-{norm}-GELU"
+    first = f"{channels}C3p1-MP2-{norm}-GELU" if pool else unit
     return f"{first}-R({unit}-{unit})" if residual else f"{first}-{unit}"
 
 

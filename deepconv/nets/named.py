@@ -3,7 +3,7 @@
 from deepconv.nets.network import Network, parse
 
 _MLP_WIDTHS = (2500, 2000, 1500, 1000, 500)
-_NORM = "LRN9a0.000111"  # cuda-convnet divides its 0.001 by the 9 maps
+_NORM = "LRN9a0.000111"  # cuda-convnet divides its 0.001 by the 9 channels
 _CUDA_CONVNET = f"64C5p2-RELU-MP3s2-{_NORM}-64C5p2-RELU-{_NORM}-MP3s2-64L3p1-RELU-32L3p1-RELU"
 
 NAMED = {

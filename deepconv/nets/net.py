@@ -115,7 +115,7 @@ class Net:
 
     @property
     def samples_at_test(self) -> bool:
-        """Whether prediction draws random numbers, and so needs a key."""
+        """Whether prediction uses random numbers, and so needs a key."""
         return any(layer.samples_at_test for layer in self.every_layer())
 
     @property

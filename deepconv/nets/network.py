@@ -32,7 +32,7 @@ class Network(Net):
 
     Attributes:
         layers: The layers, as written.
-        input_shape: (height, width, maps) if the notation starts with it, as in `1x29x29-`.
+        input_shape: (height, width, channels) if the notation starts with it, as in `1x29x29-`.
     """
 
     layers: tuple[Layer, ...]
@@ -80,7 +80,7 @@ class Network(Net):
         return Part(runner.with_names(self.steps, ends_in_output=True)[start:stop])
 
     def last_steps(self, shape: Shape | None = None) -> dict[tuple[int, int], int]:
-        """For each (height, width) that the maps take, in order, the last of `steps` to give it.
+        """For each (height, width) of the activations, in order, the last of `steps` to give it.
 
         These are the ends of a ResNet's or a ConvNeXt's stages. An `LN` ends none: it belongs to
         the downsampling after it. `part(0, index + 1)` computes the net up to step `index`.
@@ -127,14 +127,16 @@ class Network(Net):
         return scope, logits
 
     def stages(self, shape: Shape | None = None) -> list[sequence.Stage]:
-        """Each layer with its shapes, for inputs of `shape`: (height, width, maps).
+        """Each layer with its shapes, for inputs of `shape`: (height, width, channels).
 
         Raises:
             ValueError: Naming the first layer that does not fit, or that passes a limit.
         """
         shape = shape or self.input_shape
         if shape is None:
-            raise ValueError("give shape=(height, width, maps), or start the net with it: 1x28x28-")
+            raise ValueError(
+                "give shape=(height, width, channels), or start the net with it: 1x28x28-"
+            )
         if self.input_shape not in (None, tuple(shape)):
             raise ValueError(
                 f"{self} does not fit its {spell_shape(shape)} input; start it with that size"
@@ -146,7 +148,7 @@ class Network(Net):
             if parameters > MAX_PARAMETERS or math.prod(after) > MAX_ACTIVATIONS:
                 raise ValueError(
                     f"{layer} takes the network past the limit of {MAX_PARAMETERS:,} parameters or"
-                    f" {MAX_ACTIVATIONS:,} values a layer; use fewer maps, or pool earlier"
+                    f" {MAX_ACTIVATIONS:,} values a layer; use fewer channels, or pool earlier"
                 )
         return stages
 
@@ -186,7 +188,7 @@ class Network(Net):
     def with_pooling(self, kind: str) -> "Network":
         """The same network with other pools: "max", "average", "weighted" or "stochastic".
 
-        "stochastic" draws at test time too. The two networks have the same variables. A layer
+        "stochastic" samples at test time too. The two networks have the same variables. A layer
         of your own stays as it is, with all that it holds.
         """
         if kind not in TEST_POOLS:
@@ -240,6 +242,6 @@ def parse(notation: str) -> Network:
     tokens = sequence.split_tokens(notation)
     input_shape = None
     if match := re.fullmatch(r"(\d+)[x\u00d7](\d+)[x\u00d7](\d+)", tokens[0], re.IGNORECASE):
-        maps, height, width = map(int, match.groups())
-        input_shape, tokens = (height, width, maps), tokens[1:]
+        channels, height, width = map(int, match.groups())
+        input_shape, tokens = (height, width, channels), tokens[1:]
     return Network(tuple(map(sequence.read_layer, tokens)), input_shape)

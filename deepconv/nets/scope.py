@@ -27,7 +27,7 @@ class Scope(nn.Module):
 
     Attributes:
         train: Whether this is a training step.
-        initializer: How new kernels start.
+        initializer: What gives new kernels their initial values.
         weights: 1 for each real example of the batch and 0 for padding; None if all are real.
         axis_name: That of a `pmap` or `shard_map` over whose devices the batch extends.
     """
@@ -51,7 +51,7 @@ class Scope(nn.Module):
         return self.parameter("kernel", lambda: start(self.make_rng("params"), shape, fan_in))
 
     def add_bias(self, x: jax.Array) -> jax.Array:
-        """Adds a trainable bias to each map."""
+        """Adds a trainable bias to each channel."""
         return add_bias(x, self.parameter("bias", lambda: jnp.zeros(x.shape[-1:])))
 
     def parameter(self, name: str, start: Callable[[], jax.Array]) -> jax.Array:
@@ -67,7 +67,7 @@ class Scope(nn.Module):
         return self.make_rng("params" if self.is_initializing() else "dropout")
 
     def flatten(self, x: jax.Array) -> jax.Array:
-        """One row for each example, in the order (height, width, maps)."""
+        """One row for each example, in the order (height, width, channels)."""
         if x.ndim == 2:
             return x
         rows = fusion.computed(x).reshape(x.shape[0], -1)  # `len` refuses an export's batch

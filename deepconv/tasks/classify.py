@@ -17,8 +17,8 @@ class Classify(Task):
 
     Attributes:
         label_smoothing: The share of each target that is spread evenly over all classes.
-        balance: How far rare classes are repeated: an epoch draws from each class in proportion
-            to its size to the power `1 - balance`. 0 shows every image once, 1 all classes equally.
+        balance: How far rare classes are repeated: an epoch samples each class in proportion to
+            `size ** (1 - balance)`. 0 shows every image once, and 1 all classes equally often.
     """
 
     label_smoothing: float = 0.0
@@ -34,11 +34,11 @@ class Classify(Task):
         order = super().order(rng, data)
         if not self.balance:
             return order
-        # Evenly spaced draws, class after class: no count is more than 1 from its expected value.
+        # Evenly spaced samples, class after class, keep each count within 1 of its expected value.
         order = order[np.argsort(data.labels[order], kind="stable")]
         ends = np.cumsum(np.bincount(data.labels)[data.labels[order]] ** -float(self.balance))
-        draws = (np.arange(len(data)) + rng.random()) * (ends[-1] / len(data))
-        return rng.permutation(order[np.searchsorted(ends[:-1], draws)])
+        samples = (np.arange(len(data)) + rng.random()) * (ends[-1] / len(data))
+        return rng.permutation(order[np.searchsorted(ends[:-1], samples)])
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         classes = outputs.shape[-1]

@@ -25,7 +25,7 @@ NEGATIVES = ("none", "background", "partial")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Detect(PixelTask):
-    """Learns to fire on the middle of each object. `PixelTask` describes the other settings.
+    """Learns to find the middle of each object. `PixelTask` describes the other settings.
 
     Objects are the data's `instances`, or else the connected regions of its masks. Class 0 is the
     background.
@@ -71,8 +71,8 @@ class Detect(PixelTask):
         if self.threshold is not None:
             return self
         held_out = self._split(data)[1]
-        maps = (scan(held_out.images[index]) for index in range(len(held_out)))
-        threshold = self.score(maps, held_out, threshold=0.5).best_threshold()
+        scans = (scan(held_out.images[index]) for index in range(len(held_out)))
+        threshold = self.score(scans, held_out, threshold=0.5).best_threshold()
         return dataclasses.replace(self, threshold=threshold)
 
     def export_metadata(self, model: Trained) -> dict[str, str]:
@@ -80,13 +80,13 @@ class Detect(PixelTask):
 
     def evaluate(self, model: Trained, data: Dataset, **how: Any) -> Detection:
         data = palettes.matched(data, model)
-        maps = self.scan_each(model, data, how["precision"])
-        return self.score(maps, data, threshold=model.threshold)
+        scans = self.scan_each(model, data, how["precision"])
+        return self.score(scans, data, threshold=model.threshold)
 
-    def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
+    def score(self, scans: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
         """Matches the peaks in the probabilities of each image with its objects."""
         scores, hits, objects = [], [], []
-        for probabilities, (mask, instances) in zip(maps, objects_of(data), strict=True):
+        for probabilities, (mask, instances) in zip(scans, objects_of(data), strict=True):
             peaks = find_peaks(probabilities, threshold=LOWEST_SCORE)
             counted = mask[peaks.y, peaks.x] >= 0
             scores.append(peaks.scores[counted])
@@ -123,7 +123,7 @@ class Detect(PixelTask):
             if box is None:
                 continue
             # The image's edge is no object's edge: scanning mirrors the object there.
-            box = tuple(slice(max(0, side.start - 1), side.stop + 1) for side in box)
+            box = tuple(slice(max(0, span.start - 1), span.stop + 1) for span in box)
             inside = instances[box] == number
             depth = ndimage.distance_transform_edt(inside)
             if self.negatives == "partial":

@@ -18,7 +18,7 @@ class Detection(Result):
     Attributes:
         count: The number of images.
         objects: How many objects they hold.
-        scores: Of every peak, also those below the threshold.
+        scores: The score of every peak, also of those below the threshold.
         hits: Whether each is a hit.
         threshold: The least score that counts.
         sizes: (count, 2): how many of the peaks, and of the objects, each image has.

@@ -44,7 +44,7 @@ class Peaks:
 
 
 def find_peaks(probabilities: np.ndarray, *, threshold: float = 0.5) -> Peaks:
-    """The hills of a scanned image, whatever their width. Class 0 is the negative class.
+    """One peak for each object in the probabilities of a scanned image. Class 0 is the background.
 
     Args:
         probabilities: (height, width, classes).
@@ -81,8 +81,8 @@ def find_peaks(probabilities: np.ndarray, *, threshold: float = 0.5) -> Peaks:
     labels = 1 + probabilities[y, x, 1:].argmax(-1)
     # Mirroring puts the summit of a cut object on the image's very edge. The object lies inside.
     y, x = (
-        at.clip(1, side - 2) if side > 2 else at
-        for at, side in zip((y, x), height.shape, strict=True)
+        at.clip(1, size - 2) if size > 2 else at
+        for at, size in zip((y, x), height.shape, strict=True)
     )
     return Peaks(x, y, labels, scores[kept])
 

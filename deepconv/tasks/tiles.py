@@ -31,8 +31,8 @@ class PixelTask(Task):
     recipe's `batch_size` counts tiles.
 
     Attributes:
-        tile: The most pixels along the side of the area whose windows make one example.
-        stride: The most pixels between the windows of a tile that are trained on. Next-door windows
+        tile: The largest height and width of the area whose windows make one example.
+        stride: The most pixels between the windows of a tile that are trained on. Adjacent windows
             teach nearly the same, and leaving them out spares the later layers' work.
         balance: A class's weight is `share ** -balance`, by its share of the pixels: 1 makes
             all classes count alike, and 0 all pixels. The probabilities stay calibrated.
@@ -130,8 +130,8 @@ class OnTiles(Task):
         task: The recipe's task.
         window: The classifier's input.
         stride: The distance between windows.
-        windows: How many lie along a side.
-        weights: Of each class.
+        windows: The number of windows along each axis of a tile.
+        weights: The weight of each class in the loss.
         mined: The share of a tile's windows that are picked as its hardest ones of class 0.
     """
 
@@ -199,11 +199,11 @@ def _cut(data: Dataset, masks: np.ndarray, area: int, window: int, jitter: int) 
     edges = [(margin, margin + max(0, area - length)) for length in masks.shape[1:]]
     tiles, targets = [], []
     for index, mask in enumerate(masks):
-        picture = np.pad(data.images[index], [*edges, (0, 0)], "reflect")
+        mirrored = np.pad(data.images[index], [*edges, (0, 0)], "reflect")
         padded = np.pad(mask, edges, constant_values=-1)
         for top in starts[0]:
             for left in starts[1]:
                 if mask[top : top + area, left : left + area].max() >= 0:
-                    tiles.append(picture[top : top + size, left : left + size])
+                    tiles.append(mirrored[top : top + size, left : left + size])
                     targets.append(padded[top : top + size, left : left + size])
     return Dataset(np.stack(tiles), np.stack(targets), data.classes, peak=data.peak)

@@ -153,9 +153,9 @@ def test_symmetric_averages_the_eight_views_of_each_window():
     ("notation", "message"),
     [
         ("1x8x8-4C3-4C3p1-2N", "layer 2, 4C3p1.*zeros"),
-        ("1x9x9-4C3-MP2-2N", "layer 2, MP2.*side 8"),
+        ("1x9x9-4C3-MP2-2N", "layer 2, MP2.*size 8"),
         ("1x8x8-MEAN-4C3-2N", "layer 1, MEAN"),
-        ("1x8x8-4C3-RELU-DP2-2N", "layer 3, DP2.*draws"),
+        ("1x8x8-4C3-RELU-DP2-2N", "layer 3, DP2.*samples"),
         ("1x8x8-4C3-R(4C3p1)-2N", "layer 2.*4C3p1.*zeros"),
     ],
 )

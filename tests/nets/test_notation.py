@@ -78,9 +78,9 @@ def test_scaled_tanh_follows_hidden_layers_that_name_no_activation(text, steps):
     [
         ("1x8x8-4C5-MP2-4C3-2N", "layer 3, 4C3, does not fit its 4x2x2 input"),
         ("1x8x8-4C7-MP3-2N", "layer 2, MP3, does not fit its 4x2x2 input"),
-        ("1x8x8-9N-4C1", "4C1, does not fit its 9 input: it needs maps"),
+        ("1x8x8-9N-4C1", "4C1, does not fit its 9 input: it needs rows and columns"),
         ("3x8x8-4C3g2", "4C3g2.*2 groups must divide"),
-        ("3x8x8-4C3t5", "4C3t5.*at least 5 input maps"),
+        ("3x8x8-4C3t5", "4C3t5.*at least 5 input channels"),
         ("1x8x8-R(1C3)", r"R\(1C3\).*must keep that shape"),
         ("1x8x8-R(2C1+2C1s2)", "must match its shortcut's 2x4x4, but gives 2x8x8"),
         ("R(2C1+2C1+2C1)", "several shortcuts"),

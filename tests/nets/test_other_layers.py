@@ -105,10 +105,10 @@ def test_each_digits_picture_scores_best_for_it():
     [
         ("1x8x8-5C3-MO2-10N", "whole units"),
         ("1x8x8-4C3-MO2-SP2-10N", "can be negative"),
-        ("1x8x8-16T5-10N", "6 maps to 16"),
+        ("1x8x8-16T5-10N", "6 channels to 16"),
         ("1x8x8-80N-RBF", "84N"),
         ("3x224x224-ZCA-10N", "12,288"),
-        ("1x8x8-9N-4L3", "needs maps"),
+        ("1x8x8-9N-4L3", "needs rows and columns"),
         ("9DC1-10N", "under 1"),
     ],
 )

@@ -43,7 +43,7 @@ def _pooling(graph: Graph, equation: Equation, x: Value) -> Tensor:
         raise unsupported(equation)
     pads = onnx_pads(settings["padding"][1:3])
     # onnxruntime will not load a pool with a window that lies wholly in the padding.
-    if not all(0 <= pad < side for pad, side in zip(pads, 2 * window[1:3], strict=True)):
+    if not all(0 <= pad < size for pad, size in zip(pads, 2 * window[1:3], strict=True)):
         raise unsupported(equation)
     geometry = {"kernel_shape": window[1:3], "strides": strides[1:3], "pads": pads}
     name = graph.arranged(x, maps_first)

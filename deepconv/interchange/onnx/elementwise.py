@@ -65,7 +65,7 @@ def translate(graph: Graph, equation: Equation, values: list[Value]) -> Value | 
         atom.aval.shape if isinstance(value, Tensor) else value.shape
         for value, atom in zip(values, equation.invars, strict=True)
     ]
-    if any(all(not s or s[a] != side for s in shapes) for a, side in enumerate(result.shape)):
+    if any(all(not s or s[a] != size for s in shapes) for a, size in enumerate(result.shape)):
         made = graph.expanded(made, [result.shape[axis] for axis in order])
     return Tensor(made, order)
 

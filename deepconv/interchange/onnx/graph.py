@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 class Tensor(NamedTuple):
     """A value that depends on the input.
 
-    ONNX convolves with maps first and JAX with maps last. Axes are moved only when an operator
-    needs it, so a run of layers has no transposition.
+    ONNX convolves with channels first and JAX with channels last. Axes are moved only when an
+    operator needs it, so a run of layers has no transposition.
 
     Attributes:
         name: Its name in the graph.
@@ -68,18 +68,18 @@ class Graph:
         return self.add("Transpose", value.name, perm=[value.order.index(axis) for axis in order])
 
     def expanded(self, name: str, shape: Sequence[Any]) -> str:
-        """Broadcasts to a shape whose sides are numbers, or multiples of the batch."""
+        """Broadcasts to a shape whose sizes are numbers, or multiples of the batch."""
         count = self.add("Shape", self.input.name, end=1)
-        sides = [
-            [side] if isinstance(side, int) else self.add("Mul", count, [side // self.batch])
-            for side in shape
+        sizes = [
+            [size] if isinstance(size, int) else self.add("Mul", count, [size // self.batch])
+            for size in shape
         ]
-        return self.add("Expand", name, self.add("Concat", *sides, axis=0))
+        return self.add("Expand", name, self.add("Concat", *sizes, axis=0))
 
     def reshaped(self, name: str, shape: Sequence[Any]) -> str:
-        """Reshapes to a shape in which at most one side depends on the batch."""
-        sides = [side if isinstance(side, int) else -1 for side in shape]
-        return self.add("Reshape", name, np.array(sides, np.int64))
+        """Reshapes to a shape in which at most one size depends on the batch."""
+        sizes = [size if isinstance(size, int) else -1 for size in shape]
+        return self.add("Reshape", name, np.array(sizes, np.int64))
 
     def _constant(self, value: Any) -> str:
         """Equal constants are stored once: every view of an image uses the same weights."""

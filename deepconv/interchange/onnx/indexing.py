@@ -79,11 +79,11 @@ def _split(graph: Graph, equation: Equation, x: Tensor) -> list[Value]:
 def _window(equation: Equation, starts: Sequence[Any], sizes: Sequence[Any]) -> dict[int, Any]:
     """The ranges of a part of the first operand, on the axes where it is not the whole."""
     ranges = {}
-    for axis, (side, size) in enumerate(zip(equation.invars[0].aval.shape, sizes, strict=True)):
-        if side != size:
+    for axis, (length, size) in enumerate(zip(equation.invars[0].aval.shape, sizes, strict=True)):
+        if length != size:
             if isinstance(starts[axis], Tensor):
                 raise unsupported(equation)
-            start = min(max(int(starts[axis]), 0), side - size)
+            start = min(max(int(starts[axis]), 0), length - size)
             ranges[axis] = (start, start + size, 1)
     return ranges
 
@@ -96,12 +96,12 @@ def _replace_part(graph: Graph, equation: Equation, x: Value, new: Value, *start
     shape = result_type(equation).shape
     ranges = _window(equation, starts, equation.invars[1].aval.shape)
     margins = [
-        (ranges[axis][0], side - ranges[axis][1]) if axis in ranges else (0, 0)
-        for axis, side in enumerate(shape)
+        (ranges[axis][0], length - ranges[axis][1]) if axis in ranges else (0, 0)
+        for axis, length in enumerate(shape)
     ]
-    sides = [ranges[a][1] - ranges[a][0] if a in ranges else 1 for a in range(len(shape))]
+    lengths = [ranges[a][1] - ranges[a][0] if a in ranges else 1 for a in range(len(shape))]
     padded = graph.add("Pad", graph.arranged(new), onnx_pads(margins))
-    inside = np.pad(np.ones(sides, bool), margins)
+    inside = np.pad(np.ones(lengths, bool), margins)
     return in_jax_order(graph.add("Where", inside, padded, graph.arranged(x)), len(shape))
 
 

@@ -64,15 +64,15 @@ def _whole(graph: Graph, value: Value, shape: Sequence[Any]) -> Value:
     """`value`, with a constant broadcast to its full shape."""
     if isinstance(value, Tensor):
         return value
-    if all(isinstance(side, int) for side in shape):
+    if all(isinstance(size, int) for size in shape):
         return np.broadcast_to(value, shape)
     return in_jax_order(graph.expanded(graph.arranged(value), shape), len(shape))
 
 
 def _broadcast(graph: Graph, equation: Equation, x: Value) -> Value:
     shape, axes = result_type(equation).shape, equation.params["broadcast_dimensions"]
-    sides = equation.invars[0].aval.shape if isinstance(x, Tensor) else x.shape
-    lengths = dict(zip(axes, sides or (1,) * len(axes), strict=True))
+    sizes = equation.invars[0].aval.shape if isinstance(x, Tensor) else x.shape
+    lengths = dict(zip(axes, sizes or (1,) * len(axes), strict=True))
     narrow = tuple(lengths.get(axis, 1) for axis in range(len(shape)))
     if not isinstance(x, Tensor):
         return x.reshape(narrow)
@@ -82,9 +82,9 @@ def _broadcast(graph: Graph, equation: Equation, x: Value) -> Value:
 
 def _batch_multiple(graph: Graph, equation: Equation) -> Tensor:
     count = graph.add("Squeeze", graph.add("Shape", graph.input.name, end=1))
-    side = graph.add("Mul", count, np.int64(equation.params["dim"] // graph.batch))
+    size = graph.add("Mul", count, np.int64(equation.params["dim"] // graph.batch))
     kind = helper.np_dtype_to_tensor_dtype(result_type(equation).dtype)
-    return Tensor(graph.add("Cast", side, to=kind), ())
+    return Tensor(graph.add("Cast", size, to=kind), ())
 
 
 def _unrolled(graph: Graph, equation: Equation, *values: Value) -> list[Value]:

@@ -44,10 +44,10 @@ class Checkpoint:
         params = {"kernel": np.ascontiguousarray(weight.transpose(2, 3, 1, 0))}
         if self.has(module):
             params["bias"] = self._take(f"{module}.bias")
-        maps, read, size, _ = weight.shape
+        outputs, read, size, _ = weight.shape
         padding, groups = size // 2 if padded else 0, (inputs or read) // read
         return Trained(
-            nets.Conv(maps, size, stride, padding, groups, bias="bias" in params), params
+            nets.Conv(outputs, size, stride, padding, groups, bias="bias" in params), params
         )
 
     def channels(self, module: str) -> int:

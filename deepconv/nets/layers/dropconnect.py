@@ -21,7 +21,7 @@ class DropConnect(Layer):
     """`800DC0.5`: 800 neurons, of whose weights and biases each training example loses that share.
 
     At test time, a built-in activation right after the layer is averaged over the masks by Gaussian
-    moment matching. That draws no random numbers. Any other layer gets the mean weights' result.
+    moment matching. That needs no random numbers. Any other layer gets the mean weights' result.
     """
 
     units: int

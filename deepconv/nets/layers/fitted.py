@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.backend import fusion
-from deepconv.nets.layer import Layer, Shape, require_maps
+from deepconv.nets.layer import Layer, Shape, require_image
 from deepconv.nets.layers.weighted import Conv
 
 if TYPE_CHECKING:
@@ -32,12 +32,12 @@ class SubtractMean(Layer):
         return (x - mean[None]).astype(x.dtype)
 
     def output_shape(self, shape: Shape) -> Shape:
-        return require_maps(shape)
+        return require_image(shape)
 
 
 @dataclasses.dataclass(frozen=True)
 class Standardize(Layer):
-    """`STD`: brings each map to mean 0 and variance 1 over the training images."""
+    """`STD`: brings each channel to mean 0 and variance 1 over the training images."""
 
     spelling = "STD"
     name = "standardize"
@@ -50,7 +50,7 @@ class Standardize(Layer):
         return ((x - jnp.expand_dims(mean, axes)) * jnp.expand_dims(factor, axes)).astype(x.dtype)
 
     def _fit(self, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
-        """A constant map says nothing of its scale, so it keeps the one that it has."""
+        """A constant channel says nothing of its scale, so it keeps the one that it has."""
         return jnp.where(x.max(axes) > x.min(axes), 1 / jnp.maximum(x.std(axes), 1e-3), 1)
 
 
@@ -59,10 +59,10 @@ class Whiten(Layer):
     """`W2`: a frozen convolution that whitens 2x2 patches, and a trainable bias.
 
     Its filters are the patches' principal components and their negatives, so that a rectifier
-    after it loses nothing: 3 maps become 24.
+    after it loses nothing: 3 channels become 24.
 
     Attributes:
-        size: The patches' side.
+        size: The patches' height and width.
         epsilon: `e0.0005`: added to the eigenvalues, so that noise is not magnified.
     """
 
@@ -80,13 +80,13 @@ class Whiten(Layer):
         return scope.add_bias(ops.convolve(x, kernel))
 
     def _fit(self, images: jax.Array) -> jax.Array:
-        _, height, width, maps = images.shape
+        _, height, width, channels = images.shape
         rows, columns = height - self.size + 1, width - self.size + 1
         offsets = [(top, left) for top in range(self.size) for left in range(self.size)]
         patches = [images[:, top : top + rows, left : left + columns] for top, left in offsets]
-        flat = jnp.concatenate(patches, axis=-1).reshape(-1, len(offsets) * maps)
+        flat = jnp.concatenate(patches, axis=-1).reshape(-1, len(offsets) * channels)
         filters, _ = _whitening(flat, self.epsilon)
-        return jnp.hstack([filters, -filters]).reshape(self.size, self.size, maps, -1)
+        return jnp.hstack([filters, -filters]).reshape(self.size, self.size, channels, -1)
 
     def output_shape(self, shape: Shape) -> Shape:
         return Conv(2 * self.size**2 * shape[-1], self.size).output_shape(shape)
@@ -127,7 +127,7 @@ class Zca(Layer):
         return jnp.matmul(filters, axes.T, precision="highest")
 
     def output_shape(self, shape: Shape) -> Shape:
-        if math.prod(require_maps(shape)) > MAX_ZCA_VALUES:
+        if math.prod(require_image(shape)) > MAX_ZCA_VALUES:
             raise ValueError(
                 f"it takes up to {MAX_ZCA_VALUES:,} values; W2 whitens patches instead"
             )

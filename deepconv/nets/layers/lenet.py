@@ -42,14 +42,14 @@ _GLYPHS = """
 ....... .###### ####### .#####. .....## .#####. ....... ..##... .#####. .......
 """
 TABLE = np.array([list(line) for line in _TABLE.split()]) == "#"
-"""Which of 6 input maps (rows) feed which of 16 output maps (columns)."""
+"""Which of 6 input channels (rows) feed which of 16 output channels (columns)."""
 _STROKES = np.array([list(word) for word in _GLYPHS.split()]).reshape(12, 10, 7).swapaxes(0, 1)
 CODES = np.where(_STROKES == "#", 1, -1).reshape(10, 84).astype(np.float32)
-"""Each digit as a picture of 12 rows and 7 columns, in values of ±1."""
+"""Each digit as a bitmap of 12 rows and 7 columns, in values of ±1."""
 
 
 class TableConv(Conv):
-    """`16T5`: a convolution from 6 maps to 16 through LeNet-5's connection table."""
+    """`16T5`: a convolution from 6 channels to 16 through LeNet-5's connection table."""
 
     spelling = "{maps}T{size}"
     fusible = True
@@ -63,7 +63,9 @@ class TableConv(Conv):
 
     def output_shape(self, shape: Shape) -> Shape:
         if (shape[-1], self.maps) != TABLE.shape:
-            raise ValueError(f"its table leads from 6 maps to 16; {self.maps}C5t3 has a random one")
+            raise ValueError(
+                f"its table leads from 6 channels to 16; {self.maps}C5t3 has a random one"
+            )
         return super().output_shape(shape)
 
     def parameter_count(self, shape: Shape) -> int:
@@ -79,7 +81,7 @@ class TableConv(Conv):
 
 @dataclasses.dataclass(frozen=True)
 class Subsample(Layer):
-    """`SS2`: the sum of each 2x2 window, with a trainable gain and bias for each map.
+    """`SS2`: the sum of each 2x2 window, with a trainable gain and bias for each channel.
 
     It starts as the mean. An activation follows it, as it does a convolution.
     """
@@ -112,9 +114,9 @@ class Subsample(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class Rbf(Layer):
-    """`RBF`: scores 84 values by minus their squared distance to a fixed picture of each digit.
+    """`RBF`: a digit's logit is minus the squared distance from 84 values to its fixed bitmap.
 
-    Softmax cross-entropy of these scores is the paper's discriminative criterion.
+    Softmax cross-entropy of these logits is the paper's discriminative criterion.
     """
 
     spelling = "RBF"
@@ -127,7 +129,7 @@ class Rbf(Layer):
 
     def output_shape(self, shape: Shape) -> Shape:
         if math.prod(shape) != CODES.shape[1]:
-            raise ValueError("its pictures have 84 pixels; write 84N before it")
+            raise ValueError("its bitmaps have 84 pixels; write 84N before it")
         return (len(CODES),)
 
     def multiplications(self, shape: Shape) -> int:

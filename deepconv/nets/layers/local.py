@@ -20,8 +20,8 @@ class LocallyConnected(Layer):
     """`16L3`: wired like `16C3`, but with other weights and biases at each position.
 
     Attributes:
-        maps: Output maps.
-        size: The side of the patch that a unit reads.
+        maps: The number of output channels (feature maps).
+        size: The height and width of the patch that a unit reads.
         padding: `p1`: zeros on every side.
     """
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Maxout(Layer):
-    """`MO2`: keeps the largest of every 2 maps or neurons: `96C8-MO2` is 48 units of 2 pieces."""
+    """`MO2`: keeps the largest of every 2 channels or neurons, so `96C8-MO2` gives 48."""
 
     pieces: int
 

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class ResponseNorm(Layer):
-    """`LRN9`: divides by (offset + alpha * the sum of squares over 9 neighbouring maps) ** beta.
+    """`LRN9`: divides by (offset + alpha * the sum of squares over 9 adjacent channels) ** beta.
 
     Attributes:
-        size: How many maps the sum covers.
+        size: How many channels the sum covers.
         sum_alpha: `a0.001`. It multiplies the sum; libraries that multiply the mean need
             `size` times as much.
         beta: `b0.75`.
@@ -46,7 +46,7 @@ class ResponseNorm(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class BatchNorm(Layer):
-    """`BN`: batch normalisation, with a trainable gain and bias for each map.
+    """`BN`: batch normalisation, with a trainable gain and bias for each channel.
 
     Statistics cover the whole batch, on however many devices `fit` lays it, and leave out its
     padding. Under your own `pmap`, give `nets.forward` its `axis_name`.
@@ -68,12 +68,12 @@ class BatchNorm(Layer):
             raise ValueError(f"{self}: momentum must be at least 0 and under 1")
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        maps = x.shape[-1:]
-        mean = scope.state("mean", lambda: jnp.zeros(maps))
-        variance = scope.state("variance", lambda: jnp.ones(maps))
+        channels = x.shape[-1:]
+        mean = scope.state("mean", lambda: jnp.zeros(channels))
+        variance = scope.state("variance", lambda: jnp.ones(channels))
         steps = scope.state("steps", lambda: jnp.zeros(()))
-        gain = scope.parameter("gain", lambda: jnp.ones(maps))
-        bias = scope.parameter("bias", lambda: jnp.zeros(maps))
+        gain = scope.parameter("gain", lambda: jnp.ones(channels))
+        bias = scope.parameter("bias", lambda: jnp.zeros(channels))
         centre, spread = mean.value, variance.value
         if scope.train:
             weights = scope.example_weights(x).ravel()
@@ -91,7 +91,7 @@ class BatchNorm(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class LayerNorm(Layer):
-    """`LN`: layer normalisation over the maps of each pixel, with a trainable gain and bias.
+    """`LN`: layer normalisation over the channels of each pixel, with a trainable gain and bias.
 
     Attributes:
         epsilon: `e0.000001`: added to the variance.
@@ -115,7 +115,7 @@ class LayerNorm(Layer):
 
 @dataclasses.dataclass(frozen=True)
 class LayerScale(Layer):
-    """`LS`: multiplies each map by a trainable gain (Touvron et al., 2021).
+    """`LS`: multiplies each channel by a trainable gain (Touvron et al., 2021).
 
     Attributes:
         start: `i0.000001`: the gains' first value. A small one starts a block near the identity.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.backend import fusion
-from deepconv.nets.layer import Layer, Shape, require_maps
+from deepconv.nets.layer import Layer, Shape, require_image
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -21,7 +21,7 @@ class Pool(Layer):
     """Base class of the pools over windows. Output sizes round up.
 
     Attributes:
-        window: The window's side.
+        window: The window's height and width.
         stride: `s2`; without it, windows do not overlap.
     """
 
@@ -41,10 +41,11 @@ class Pool(Layer):
         return {"window": self.window, "stride": self.step}
 
     def output_shape(self, shape: Shape) -> Shape:
-        height, width, maps = require_maps(shape)
+        height, width, channels = require_image(shape)
         if min(height, width) < self.window:
-            raise ValueError(f"its {self.window}x{self.window} window is larger than the maps")
-        return (*(ops.pooled_size(side, self.window, self.step) for side in (height, width)), maps)
+            raise ValueError(f"its {self.window}x{self.window} window is larger than the input")
+        sizes = (ops.pooled_size(size, self.window, self.step) for size in (height, width))
+        return (*sizes, channels)
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         return input_nonnegative
@@ -72,15 +73,15 @@ class PaddedPool(Pool):
     def output_shape(self, shape: Shape) -> Shape:
         if not self.padding:
             return super().output_shape(shape)
-        height, width, maps = require_maps(shape)
-        sizes = (side + 2 * self.padding - self.window for side in (height, width))
-        return (*(size // self.step + 1 for size in sizes), maps)
+        height, width, channels = require_image(shape)
+        spans = (size + 2 * self.padding - self.window for size in (height, width))
+        return (*(span // self.step + 1 for span in spans), channels)
 
     def margins(self, shape: Shape) -> list[tuple[int, int]]:
         """How far the windows reach before and after the rows, and the columns, of `shape`."""
         return [
-            (self.padding, max(0, (count - 1) * self.step + self.window - self.padding - side))
-            for side, count in zip(shape[:2], self.output_shape(shape), strict=False)
+            (self.padding, max(0, (count - 1) * self.step + self.window - self.padding - size))
+            for size, count in zip(shape[:2], self.output_shape(shape), strict=False)
         ]
 
     def pooled(self, pool: Callable[..., jax.Array], x: Any, fill: float, scope: "Scope") -> Any:
@@ -138,7 +139,7 @@ class WeightedPool(PaddedPool):
 
 
 class StochasticPool(WeightedPool):
-    """`SP3s2`: draws a value from each window in training, and weights them at test time."""
+    """`SP3s2`: samples a value from each window in training, and weights them at test time."""
 
     spelling = "SP{window}"
     fusible = True
@@ -150,7 +151,7 @@ class StochasticPool(WeightedPool):
 
 
 class DrawnPool(StochasticPool):
-    """`DP3s2`: stochastic pooling that draws at test time too."""
+    """`DP3s2`: stochastic pooling that samples at test time too."""
 
     spelling = "DP{window}"
     fusible = True
@@ -168,17 +169,17 @@ TEST_POOLS: dict[str, type[PaddedPool]] = {
 
 @dataclasses.dataclass(frozen=True)
 class GlobalPool(Layer):
-    """Base class of the pools that reduce each map to one number."""
+    """Base class of the pools that reduce each channel to one number."""
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (require_maps(shape)[2],)
+        return (require_image(shape)[2],)
 
     def nonnegative(self, input_nonnegative: bool) -> bool:
         return input_nonnegative
 
 
 class GlobalMaxPool(GlobalPool):
-    """`GMP`: the largest value of each map."""
+    """`GMP`: the largest value of each channel."""
 
     spelling = "GMP"
 
@@ -187,7 +188,7 @@ class GlobalMaxPool(GlobalPool):
 
 
 class GlobalAveragePool(GlobalPool):
-    """`GAP`: the mean of each map."""
+    """`GAP`: the mean of each channel."""
 
     spelling = "GAP"
 

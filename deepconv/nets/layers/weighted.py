@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from deepconv import ops
-from deepconv.nets.layer import Layer, Shape, require_maps
+from deepconv.nets.layer import Layer, Shape, require_image
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Conv(Layer):
-    """`20C4`: a convolution to 20 maps with 4x4 kernels.
+    """`20C4`: a convolution to 20 channels with 4x4 kernels.
 
     Attributes:
-        maps: Output maps.
-        size: The kernel's side.
+        maps: The number of output channels (feature maps).
+        size: The kernel's height and width.
         stride: `s2`. The papers' skipping factor is one less.
         padding: `p1`: zeros on every side.
-        groups: `g2`: each group of output maps reads its own share of the input maps.
-        sources: `t10`: a connection table, in which each output map reads 10 input maps.
+        groups: `g2`: each group of output channels reads its own share of the input channels.
+        sources: `t10`: a connection table, in which each output channel reads 10 input channels.
         bias: `b0` leaves the bias out, as is usual before batch normalisation.
     """
 
@@ -50,41 +50,45 @@ class Conv(Layer):
         vars(self)["bias"] = int(self.bias)  # False would print as a word
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        maps_in = x.shape[-1]
-        shape = (self.size, self.size, maps_in // self.groups, self.maps)
+        channels_in = x.shape[-1]
+        shape = (self.size, self.size, channels_in // self.groups, self.maps)
         y = ops.convolve(
             x,
-            scope.kernel(shape, fan_in=self.fan_in(maps_in)),
+            scope.kernel(shape, fan_in=self.fan_in(channels_in)),
             stride=self.stride,
             padding=self.padding,
             groups=self.groups,
-            table=self.table(maps_in),
+            table=self.table(channels_in),
         )
         return scope.add_bias(y) if self.bias else y
 
-    def table(self, maps_in: int) -> np.ndarray | None:
-        """Which input maps (rows) feed which output maps (columns); None if all do."""
+    def table(self, channels_in: int) -> np.ndarray | None:
+        """Which input channels (rows) feed which output channels (columns); None if all do."""
         if self.sources is None:
             return None
         # Saved models rely on the table, and RandomState's stream is the one that NumPy freezes.
-        lots = np.random.RandomState(0).random_sample((maps_in, self.maps))
+        lots = np.random.RandomState(0).random_sample((channels_in, self.maps))
         turn = np.arange(self.maps)
-        lots[turn % maps_in, turn] = -1  # every input map is read, where there are outputs enough
+        lots[turn % channels_in, turn] = -1  # so that every input is read, given enough outputs
         return lots <= np.sort(lots, axis=0)[self.sources - 1]
 
-    def fan_in(self, maps_in: int) -> int:
-        return self.size**2 * (self.sources or maps_in // self.groups)
+    def fan_in(self, channels_in: int) -> int:
+        return self.size**2 * (self.sources or channels_in // self.groups)
 
     def output_shape(self, shape: Shape) -> Shape:
-        height, width, maps = require_maps(shape)
+        height, width, channels = require_image(shape)
         if min(height, width) + 2 * self.padding < self.size:
-            raise ValueError(f"its {self.size}x{self.size} kernel is larger than the maps")
-        if maps % self.groups or self.maps % self.groups:
-            raise ValueError(f"{self.groups} groups must divide both {maps} and {self.maps} maps")
-        if self.sources and (self.sources > maps or self.groups > 1):
-            raise ValueError(f"its table needs at least {self.sources} input maps, and no groups")
-        sides = [(side + 2 * self.padding - self.size) // self.stride + 1 for side in shape[:2]]
-        return (*sides, self.maps)
+            raise ValueError(f"its {self.size}x{self.size} kernel is larger than the input")
+        if channels % self.groups or self.maps % self.groups:
+            raise ValueError(
+                f"{self.groups} groups must divide both {channels} and {self.maps} channels"
+            )
+        if self.sources and (self.sources > channels or self.groups > 1):
+            raise ValueError(
+                f"its table needs at least {self.sources} input channels, and no groups"
+            )
+        sizes = [(size + 2 * self.padding - self.size) // self.stride + 1 for size in shape[:2]]
+        return (*sizes, self.maps)
 
     def parameter_count(self, shape: Shape) -> int:
         return (self.fan_in(shape[-1]) + self.bias) * self.maps

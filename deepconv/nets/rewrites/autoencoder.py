@@ -98,7 +98,7 @@ def unexplained(
 def _unpooler(pool: MaxPool, x: jax.Array) -> Callable[[jax.Array], jax.Array]:
     """The function that puts values where the maxima of `x` were. It is the pool's transpose."""
     if pool.step != pool.window or pool.padding:
-        raise ValueError(f"{pool} cannot be pre-trained through; its windows must tile the maps")
+        raise ValueError(f"{pool} cannot be pre-trained through; its windows must tile the input")
     pooled, back = jax.vjp(lambda x: ops.max_pool(x, window=pool.window), jax.lax.stop_gradient(x))
     (chosen,) = back(jnp.ones_like(pooled))
 
@@ -111,9 +111,11 @@ def _unpooler(pool: MaxPool, x: jax.Array) -> Callable[[jax.Array], jax.Array]:
 
 
 def _share(restored: jax.Array, wanted: jax.Array) -> jax.Array:
-    """The decoder's best biases and its one gain have closed forms, so they need not be learned.
+    """Each example's squared error, as a share of the variance of `wanted`.
 
-    Without a gain, 100 filters could restore one map only by being too small to start a classifier.
+    The decoder's best biases and its one gain have closed forms, so they need not be learned.
+    Without a gain, 100 filters that restore one channel would have to be so small that they would
+    be a poor start for a classifier.
     """
     restored, wanted = (
         x - x.mean((0, 1, 2), dtype=jnp.float32, keepdims=True) for x in (restored, wanted)

@@ -1,8 +1,8 @@
-"""Rewrites a window classifier into a net that scores every window of an image at once.
+"""Rewrites a window classifier into a net that classifies every window of an image at once.
 
 A pool of stride 2 keeps one of four offsets. The rewritten net keeps all four, as separate small
-maps called fragments, and carries them along the batch axis, so that every later layer runs as it
-is. At the end they are interleaved into one map (Giusti et al., 2013, "Fast image scanning with
+images called fragments, and carries them along the batch axis, so that every later layer runs as it
+is. At the end they are interleaved into one image (Giusti et al., 2013, "Fast image scanning with
 deep max-pooling convolutional neural networks").
 """
 
@@ -44,11 +44,11 @@ _ALIKE_EVERYWHERE = (
 
 
 class Scanner(NamedTuple):
-    """A net from images to maps of scores, with the variables of the window classifier.
+    """A net from images to the logits at each pixel, with the window classifier's variables.
 
     Attributes:
-        net: For `n` windows along a side, it takes `(n - 1) * stride + window` pixels.
-        stride: The distance between the windows that are scored.
+        net: For `n` windows along an axis, it takes `(n - 1) * stride + window` pixels.
+        stride: The distance between the windows that are classified.
         multiple: What `n` must be a multiple of.
     """
 
@@ -62,12 +62,12 @@ def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
 
     Args:
         net: The classifier.
-        window: (height, width, maps).
-        stride: The most pixels between scored windows. The first pools and strides, up to this
+        window: (height, width, channels).
+        stride: The most pixels between classified windows. The first pools and strides, up to this
             product, stay as they are.
 
     Raises:
-        ValueError: Naming the first layer that would not give exactly the windows' scores.
+        ValueError: Naming the first layer that would not give exactly the windows' logits.
 
     Example:
         >>> from deepconv.nets import parse
@@ -98,17 +98,17 @@ def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
 def _obstacle(layer: Layer, shape: Shape) -> str | None:
     """Why `layer` treats a pixel differently according to its place in the window, if it does."""
     if layer.samples_at_test:
-        return "it draws afresh for each window"
+        return "it samples afresh for each window"
     if not (is_built_in(layer) or isinstance(layer, Activation)):
         return f"{type(layer).__name__} is a layer of your own, which may read the whole window"
     if isinstance(layer, Conv | PaddedPool) and layer.padding:
         return "it pads each window with zeros; use no padding"
     if isinstance(layer, Pool):
-        for side, count in zip(shape[:2], layer.output_shape(shape), strict=False):
-            if (needed := (count - 1) * layer.step + layer.window) > side:
+        for size, count in zip(shape[:2], layer.output_shape(shape), strict=False):
+            if (needed := (count - 1) * layer.step + layer.window) > size:
                 return (
-                    f"its last window overhangs maps of side {side}; change a kernel or the input"
-                    f" size so that they have side {needed}"
+                    f"its last window overhangs an input of size {size}; change a kernel or the"
+                    f" image size so that this input has size {needed}"
                 )
         return None
     if isinstance(layer, Residual):
@@ -189,10 +189,10 @@ class Fragment(Layer):
     name = "fragment"  # so that the layers after it keep their numbers
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        step, maps = self.step, x.shape[-1]
+        step, channels = self.step, x.shape[-1]
         rows, columns = x.shape[1] // step, x.shape[2] // step
-        x = x[:, : rows * step, : columns * step].reshape(-1, rows, step, columns, step, maps)
-        return x.transpose(0, 2, 4, 1, 3, 5).reshape(-1, rows, columns, maps)
+        x = x[:, : rows * step, : columns * step].reshape(-1, rows, step, columns, step, channels)
+        return x.transpose(0, 2, 4, 1, 3, 5).reshape(-1, rows, columns, channels)
 
     def output_shape(self, shape: Shape) -> Shape:
         return (shape[0] // self.step, shape[1] // self.step, shape[2])
@@ -208,10 +208,10 @@ class Interleave(Layer):
     step: int
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        step, maps = self.step, x.shape[-1]
+        step, channels = self.step, x.shape[-1]
         rows, columns = x.shape[1:3]
-        x = x.reshape(-1, step, step, rows, columns, maps).transpose(0, 3, 1, 4, 2, 5)
-        return x.reshape(-1, rows * step, columns * step, maps)
+        x = x.reshape(-1, step, step, rows, columns, channels).transpose(0, 3, 1, 4, 2, 5)
+        return x.reshape(-1, rows * step, columns * step, channels)
 
     def output_shape(self, shape: Shape) -> Shape:
         return (shape[0] * self.step, shape[1] * self.step, shape[2])

@@ -57,7 +57,8 @@ def rebuild(description: Any, base: type = Registered) -> Any:
     known: dict[str, type] = kinds(base)
     if name not in known:
         raise ValueError(
-            f"{name!r} is not a setting that deepconv knows; if it is yours, import it first"
+            f"{name!r} is not a setting that deepconv knows. If it is yours, import its file first,"
+            " or give --import=FILE"
         )
     return known[name](**fields)
 

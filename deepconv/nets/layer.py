@@ -125,6 +125,11 @@ class Layer(settings.Registered):
             if cls.options[letter] in fields:
                 raise ValueError(f"{token} gives {cls.options[letter]} twice")
             fields[cls.options[letter]] = number
+        if missing := fields.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise TypeError(
+                f"{cls.__name__} has no field {min(missing)!r}; annotate it in the class, and"
+                " decorate the class with @dataclasses.dataclass(frozen=True)"
+            )
         return cls(
             **{name: float(text) if "." in text else int(text) for name, text in fields.items()}
         )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from deepconv.backend import fusion
-from deepconv.nets.layer import Layer, is_built_in
+from deepconv.nets.layer import Layer, Shape, is_built_in
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -40,12 +40,23 @@ def run(steps: Sequence[Named], x: jax.Array, scope: "Scope") -> jax.Array:
     """Applies `steps` to a batch. Neighbours that allow it become one kernel."""
     for name, layer in steps if scope.train else _joined_at_test(steps):
         fusible = vars(type(layer)).get("fusible")  # a subclass is run as written
-        x = fusion.defer(x) if fusible else fusion.computed(x)
+        x = before = fusion.defer(x) if fusible else fusion.computed(x)
         if x.dtype == jnp.bfloat16 and _gets_float32(layer):
             x = scope.child(name)(layer, x.astype(jnp.float32)).astype(x.dtype)
         else:
             x = scope.child(name)(layer, x)
+        if not is_built_in(layer):
+            _check_output_shape(layer, before.shape[1:], x.shape[1:])
     return fusion.computed(x)
+
+
+def _check_output_shape(layer: Layer, before: Shape, after: Shape) -> None:
+    """Tables, parameter counts, limits and `features` all trust a layer's `output_shape`."""
+    if (declared := tuple(layer.output_shape(before))) != after:
+        raise ValueError(
+            f"{type(layer).__name__} turns an example of shape {before} into {after}, but its"
+            f" output_shape gives {declared}; define output_shape(self, shape) to match"
+        )
 
 
 def _gets_float32(layer: Layer) -> bool:

@@ -14,8 +14,14 @@ from deepconv.ops.affine import add_bias
 Shape = tuple[int, ...]
 
 
-def _narrowed(value: jax.Array) -> jax.Array:
-    """Under `jax_enable_x64`, `jnp.zeros` is float64, but a model must load in either mode."""
+def _initial_value(name: str, start: Callable[[], jax.Array]) -> jax.Array:
+    if not callable(start):
+        raise TypeError(
+            f"the initial value of {name!r} must come from a function of no arguments, such as"
+            " `lambda: jax.random.normal(scope.key(), shape)`"
+        )
+    value = start()
+    # Under `jax_enable_x64`, `jnp.zeros` is float64, but a model must load in either mode.
     return value.astype(jnp.float32) if getattr(value, "dtype", None) == np.float64 else value
 
 
@@ -46,7 +52,7 @@ class Scope(nn.Module):
         return Scope(self.train, self.initializer, self.weights, self.axis_name, name=name)
 
     def kernel(self, shape: Shape, *, fan_in: int) -> jax.Array:
-        """The layer's trainable weights, with outputs on the last axis."""
+        """Trainable weights from the recipe's initializer, with outputs on the last axis."""
         start = self.initializer
         return self.parameter("kernel", lambda: start(self.make_rng("params"), shape, fan_in))
 
@@ -55,12 +61,12 @@ class Scope(nn.Module):
         return add_bias(x, self.parameter("bias", lambda: jnp.zeros(x.shape[-1:])))
 
     def parameter(self, name: str, start: Callable[[], jax.Array]) -> jax.Array:
-        """A trainable array. `start` is called only at initialisation."""
-        return self.variable("params", name, lambda: _narrowed(start())).value
+        """A trainable array. `start()` gives its initial value, and may call `key`."""
+        return self.variable("params", name, lambda: _initial_value(name, start)).value
 
     def state(self, name: str, start: Callable[[], jax.Array]) -> nn.Variable:
         """An array that is saved with the model but has no gradient."""
-        return self.variable("state", name, lambda: _narrowed(start()))
+        return self.variable("state", name, lambda: _initial_value(name, start))
 
     def key(self) -> jax.Array:
         """A fresh random key."""

@@ -40,7 +40,10 @@ def read_layer(token: str) -> Layer:
         if layer := kind.read(token):
             return layer
     known = ", ".join(kind.spelling.replace("{", "<").replace("}", ">") for kind in kinds)
-    raise ValueError(f"{token!r} is not a layer. Layers are joined by dashes, and are: {known}")
+    raise ValueError(
+        f"{token!r} is not a layer. If it is yours, import its file first, or give --import=FILE."
+        f" Layers are joined by dashes, and are: {known}"
+    )
 
 
 def spell(layers: Sequence[Layer]) -> str:

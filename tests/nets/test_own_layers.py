@@ -186,3 +186,32 @@ def test_a_constant_channel_is_not_magnified():
     sample = IMAGES * np.float32([3, 0]) + np.float32(0.3)
     factor = nets.initialize(KEY, nets.parse("STD"), sample)["state"]["standardize0"]["factor"]
     np.testing.assert_allclose(factor, [1 / sample[..., 0].std(), 1], 1e-5)
+
+
+def test_a_layer_that_changes_the_shape_must_say_so():
+    net = network(subclass(nets.Layer, normalized_corners)(), "2N")
+    with pytest.raises(ValueError, match=r"into \(5, 5, 2\).*define output_shape"):
+        initialize(KEY, net, IMAGES)
+
+
+def test_an_array_in_place_of_an_initializer_gets_the_remedy():
+    class Gain(nets.Layer):
+        def __call__(self, x, scope):
+            return x * scope.parameter("gain", jnp.ones(()))
+
+    with pytest.raises(TypeError, match="'gain' must come from a function"):
+        initialize(KEY, network(Gain()), IMAGES)
+
+
+def test_a_layer_that_is_no_dataclass_gets_the_remedy():
+    class Undecorated(nets.Layer):
+        width: int
+        spelling = "UNDECORATED{width}"
+
+    with pytest.raises(TypeError, match=r"no field 'width'.*@dataclasses.dataclass"):
+        nets.parse("UNDECORATED3-2N")
+
+
+def test_an_unknown_layer_may_be_one_that_was_not_imported():
+    with pytest.raises(ValueError, match="--import=FILE"):
+        nets.parse("NOTIMPORTED3-2N")

@@ -17,7 +17,7 @@ def scaled(probabilities: Any, temperature: float) -> Any:
 
 
 def best(batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
-    """The temperature at which the first guesses' confidences best foretell which are right.
+    """The temperature at which the top answers' confidences best predict which are right.
 
     Args:
         batches: Held-out probabilities (count, classes), with their labels.

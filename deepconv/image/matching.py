@@ -30,4 +30,5 @@ def matching(leader: Distort, shape: tuple[int, ...], *, crop: int | None) -> Di
     elastic field for another size, and colour noise for other channels, are sampled afresh.
     """
     settings = {field.name: getattr(leader, field.name) for field in dataclasses.fields(Distort)}
-    return _Matching(**settings | {"crop": crop}, leader=leader, leader_shape=shape)
+    settings["crop"] = crop
+    return _Matching(**settings, leader=leader, leader_shape=shape)

@@ -181,7 +181,8 @@ def advance(
         indices = order[row]
         # Padding repeats the real examples in turn: a user's module cannot be told to ignore it.
         chosen = indices[jnp.arange(len(indices)) % jnp.sum(indices >= 0)]
-        batch = (*(array[chosen] for array in examples), (indices >= 0).astype(jnp.float32))
+        images, targets = examples
+        batch = images[chosen], targets[chosen], (indices >= 0).astype(jnp.float32)
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):

@@ -4,18 +4,26 @@ JAX knows a function by its identity, and would miss a change in a helper or a g
 So `jit` traces anew, and `compiled` knows a program by what was traced.
 """
 
+import collections
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import gc
 import hashlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import platformdirs
+
+_deferring = contextvars.ContextVar("deferring", default=False)
+# One queue for all threads, since JAX gives a thread the program that another has lowered.
+_pending: collections.deque[Callable[[], None]] = collections.deque()
+_lock = threading.Lock()
 
 
 def use_compilation_cache() -> None:
@@ -62,10 +70,45 @@ def lower(jitted: Any, *arguments: Any) -> jax.stages.Lowered:
 
 
 def compiled(jitted: Any, *arguments: Any, options: dict[str, Any] | None = None) -> Any:
-    """`jitted`, compiled for arguments like these, with these compiler options."""
+    """`jitted`, compiled for arguments like these, with these compiler options.
+
+    Another thread compiles its CPU kernels while XLA compiles the rest.
+    """
     if jax.config.values["jax_disable_jit"]:
         return jitted
-    lowered = lower(jitted, *arguments)
+    lowered = _lower_deferring_kernels(jitted, *arguments)
+    threading.Thread(target=_finish_pending).start()
+    executable = _executable(lowered, arguments, options)
+    _finish_pending()
+    return executable
+
+
+def before_running(job: Callable[[], None]) -> None:
+    """Does `job` before the program that is being lowered can run: now, or within `compiled`."""
+    _pending.append(job)
+    if not _deferring.get():
+        _finish_pending()
+
+
+def _finish_pending() -> None:
+    with _lock:
+        while _pending:
+            _pending.popleft()()
+
+
+def _lower_deferring_kernels(jitted: Any, *arguments: Any) -> jax.stages.Lowered:
+    if not isinstance(jitted, jax.stages.Wrapped):  # a `pmap` cannot be traced apart
+        return lower(jitted, *arguments)
+    with tracing_quickly(), constants_embedded():
+        traced = jitted.trace(*arguments)
+        token = _deferring.set(True)  # only now, since a trace may run kernels eagerly
+        try:
+            return traced.lower()
+        finally:
+            _deferring.reset(token)
+
+
+def _executable(lowered: jax.stages.Lowered, arguments: Any, options: dict[str, Any] | None) -> Any:
     text = lowered.as_text()
     if "_callback" in text:  # it calls Python code, which the text does not show
         return lowered.compile(options)

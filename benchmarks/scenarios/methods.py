@@ -11,7 +11,7 @@ import numpy as np
 
 import deepconv as dc
 from benchmarks.runner.timing import Record, record
-from deepconv import compilation, ops
+from deepconv import compilation
 from deepconv.training import Member, callbacks, step
 from deepconv.training.runs.run import Run
 
@@ -49,7 +49,9 @@ class _Step:
         self._carry = run.begin(), step.NO_TOTALS
         self._call = jax.device_put((run.order(1), (data.images, data.labels), None))
         advance = compilation.jit(step.advance, run.program, donate_argnums=0)
-        self._advance = advance.lower(self._carry, *self._call).compile(ops.compiler_options())
+        self._advance = advance.lower(self._carry, *self._call).compile(
+            recipe.net.compiler_options()
+        )
 
     def __call__(self) -> float:
         began = time.perf_counter()

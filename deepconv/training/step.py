@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv import image, nets, tasks
+from deepconv.backend.fusion import fusing_updates
 from deepconv.backend.machine import splitting_batches
 from deepconv.image.matching import matching
 from deepconv.training.methods import averaging
@@ -186,7 +187,9 @@ def advance(
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
-            state, (loss, mistakes, own) = update(program, state, *batch, teacher)
+            state, (loss, mistakes, own) = fusing_updates(
+                functools.partial(update, program), state, *batch, teacher
+            )
         names.update(dict.fromkeys(own))
         metrics = totals.metrics
         if own:

@@ -80,7 +80,7 @@ def test_what_a_setting_prints_is_read_back():
         ("epochs", "needs a value"),
         ("epochs=2.5", "needs a value like 10"),
         ("optimizer.rate=fast", "needs a value like"),
-        ("optimizer=Histeq", "Adam, Muon"),
+        ("optimizer=Histeq", "Adam, .*Muon"),
         ("optimizer=SGD(speed=1)", r"the optimizer is SGD\(rate"),
         ("net.Warm.temperature=2", "has no 'warm'. It has: .*MaxPool"),
         ("net=5", "wrong type"),

@@ -42,7 +42,8 @@ def _with_deepconv(formula: str, steps: int) -> Record:
 
     images = np.random.default_rng(0).integers(0, 256, (2 * BATCH, 32, 32, 3), np.uint8)
     data = dc.data.Dataset(images, np.arange(len(images)) % 10)
-    recipe = dc.Recipe("64C5p2-RELU-TP3s2-" * 3 + "10N", optimizer=dc.SGD(1e-3), epochs=steps + 1)
+    net = dc.nets.parse("64C5p2-RELU-TP3s2-" * 3 + "10N")
+    recipe = dc.Recipe(net, optimizer=dc.SGD(1e-3), epochs=steps + 1)
     history = dc.fit(jax.random.key(0), recipe, data, progress=False).history
     return timing.record("deepconv", formula, [epoch["seconds"] / 2 for epoch in history[1:]])
 

@@ -84,6 +84,8 @@ def job_for(experiment: Experiment, row: Row, request: Request) -> Job:
         return _for_classes(recipe, request, train) if stands_in else request.recipe(recipe)
 
     recipes = [adapted(recipe, request) for recipe in row.recipes(request.budget)]
+    if request.validate:
+        _check_teachers(recipes, test)
     # A sweep of the student's settings keeps its teacher.
     teaching = [adapted(each, dataclasses.replace(request, set=())) for each in row.teachers]
     # Copies of a recipe are numbered across seeds, so that the five seeds of a single-net row are
@@ -167,3 +169,14 @@ def _load(
         raise ValueError(f"{train} has no test set; add one, or use --validate")
     test = others[-1]
     return train.limit(limit or len(train)), test.limit(limit or len(test)), comparable
+
+
+def _check_teachers(recipes: list[dc.Recipe], validation: Dataset) -> None:
+    """A student would learn the validation labels from a teacher that was trained on them."""
+    for recipe in recipes:
+        seen = getattr(recipe.teacher, "seen", None)
+        if seen and (count := seen.covers(validation).sum()):
+            raise ValueError(
+                f"the teacher was trained on {count:,} of the {len(validation):,} validation"
+                " images; train it with --validate too"
+            )

@@ -97,6 +97,9 @@ def test_a_student_learns_from_the_nets_of_its_committees_row(tmp_path):
     assert sorted("teacher" in each for each in recipes) == [False, False, True]
     other = dataclasses.replace(student, teachers=(recipe,))
     assert records.recipes_hash(other, "fast") != records.recipes_hash(student, "fast")
+    flags = ["--rows=a/committee", "--validate", f"--set=teacher={folders[0]}"]
+    with pytest.raises(SystemExit, match="the teacher was trained on 500 of the 500"):
+        main(Experiment("mnist", "Digits", "mnist_sample", rows), [f"--workdir={tmp_path}", *flags])
 
 
 @pytest.mark.parametrize("task", [dc.tasks.Segment(tile=8), dc.tasks.Reconstruct()])

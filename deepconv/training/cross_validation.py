@@ -12,6 +12,7 @@ import numpy as np
 from deepconv import tasks
 from deepconv.data import Dataset
 from deepconv.model import Committee, Model, calibration, evaluate
+from deepconv.training import transfer
 from deepconv.training.distributed import messages
 from deepconv.training.fit import Folder, fit_committee
 from deepconv.training.recipe import Recipe
@@ -56,12 +57,14 @@ def cross_validate(
         train: The examples. Each fold gets an equal share of each class.
         folds: How many there are.
         workdir: Gets each fold's run under `folds/`, and at last the model. The same call resumes.
-        start: A model to go on from, as for `fit`. What it has `seen` is never held out.
+        start: A model to go on from, as for `fit`. What it or a teacher has `seen` is never
+            held out.
         **options: Further arguments of `fit_committee`, such as `devices`.
     """
     check_key(key)
     recipes = [recipes] if isinstance(recipes, Recipe) else recipes
-    splits = train.folds(folds, keep=start.seen.covers(train) if start and start.seen else False)
+    seen = transfer.seen_before(start, recipes)
+    splits = train.folds(folds, keep=seen.covers(train) if seen else False)
     folder = Path(workdir).expanduser() if workdir else None
     own = folder if jax.process_index() == 0 else None
     with contextlib.ExitStack() as lock:

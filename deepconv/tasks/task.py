@@ -24,6 +24,24 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., jax.Array], Callable[..., np.ndarray
 }
 
 
+def by_example(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """A task's `loss`, `mistakes` or `metrics`, held to one value for each example."""
+
+    def checked(outputs: Any, targets: jax.Array) -> Any:
+        def flat(values: jax.Array) -> jax.Array:
+            if jnp.shape(values) not in ((), targets.shape[:1], (len(targets), 1)):
+                raise ValueError(
+                    f"the task's {method.__name__} must give one value for each example, but has"
+                    f" shape {jnp.shape(values)} for targets of shape {targets.shape}. For a net"
+                    " with one output, use outputs[:, 0]; sum or average over any other axes"
+                )
+            return values[:, 0] if jnp.ndim(values) == 2 else jnp.broadcast_to(values, len(targets))
+
+        return jax.tree.map(flat, method(outputs, targets))
+
+    return checked
+
+
 class Trained(palettes.Known, Protocol):
     """What a task uses of a model or a committee. `Predictor` describes each part."""
 
@@ -191,5 +209,6 @@ class Task(settings.Registered):
 
     def _measures(self, predictions: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         arguments = jnp.asarray(_ACTIVATIONS[self.activation][1](predictions)), jnp.asarray(labels)
-        measures = {**self.metrics(*arguments), "mistakes": self.mistakes(*arguments)}
+        measures = {**by_example(self.metrics)(*arguments)}
+        measures["mistakes"] = by_example(self.mistakes)(*arguments)
         return {name: np.asarray(values, np.float64) for name, values in measures.items()}

@@ -94,6 +94,10 @@ class Recipe:
                 raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
         if self.precision not in PRECISIONS:
             raise ValueError(f"precision must be one of {PRECISIONS}, got {self.precision!r}")
+        if not isinstance(self.task, tasks.Task):
+            raise TypeError(
+                f"task must be an instance, such as tasks.Classify(), got {self.task!r}"
+            )
         self.task.check_inputs(self.preprocess, self.distort, self.views)
         if self.views.crop not in (None, self.distort.crop):
             raise ValueError(

@@ -74,6 +74,7 @@ class Pass(NamedTuple):
 
     def measure(self, function: Callable[[Any, Any], Any]) -> Any:
         """What a task's `loss`, `mistakes` or `metrics` gives for each example."""
+        function = tasks.task.by_example(function)
         if self.mix:
             return self.mix.measure(function, self.outputs, self.targets)
         return function(self.outputs, self.targets)

@@ -147,3 +147,16 @@ def test_a_setting_that_the_spelling_would_lose_is_refused():
     dc.Recipe(dc.nets.Network((Gain(), dc.nets.Dense(4))))
     with pytest.raises(ValueError, match="loses a setting"):
         dc.Recipe(dc.nets.Network((Gain(2.0), dc.nets.Dense(4))))
+
+
+def test_a_loss_that_broadcasts_over_the_batch_is_refused(fit):
+    class Slip(dc.tasks.Task):
+        activation = "identity"
+
+        def loss(self, outputs, targets):
+            return (outputs - targets) ** 2
+
+    with pytest.raises(ValueError, match=r"loss must give one value for each example.*\[:, 0\]"):
+        fit(dc.Recipe("1N", task=Slip(), optimizer=dc.Adam(0.01)))
+    with pytest.raises(TypeError, match="task must be an instance"):
+        dc.Recipe("1N", task=Slip)

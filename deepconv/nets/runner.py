@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from deepconv.backend import fusion
 from deepconv.nets import sequence
-from deepconv.nets.layer import Layer
+from deepconv.nets.layer import Layer, Shape, is_built_in
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
@@ -40,7 +41,13 @@ def run(steps: Sequence[Named], x: jax.Array, scope: "Scope") -> jax.Array:
     """Applies `steps` to a batch. Neighbours that allow it become one kernel."""
     for name, layer in steps if scope.train else _joined_at_test(steps):
         fusible = vars(type(layer)).get("fusible")  # a subclass is run as written
-        x = scope.child(name)(layer, fusion.defer(x) if fusible else fusion.computed(x))
+        x = before = fusion.defer(x) if fusible else fusion.computed(x)
+        if x.dtype == jnp.bfloat16 and _gets_float32(layer):
+            x = scope.child(name)(layer, x.astype(jnp.float32)).astype(x.dtype)
+        else:
+            x = scope.child(name)(layer, x)
+        if not is_built_in(layer):
+            _check_output_shape(layer, before.shape[1:], x.shape[1:])
     return fusion.computed(x)
 
 
@@ -48,6 +55,20 @@ def run_branch(layers: Sequence[Layer], x: jax.Array, scope: "Scope") -> jax.Arr
     """Applies some layers that a block holds, as they are written."""
     steps = sequence.with_activations(layers, ends_in_output=False)
     return run(with_names(steps, ends_in_output=False), x, scope)
+
+
+def _check_output_shape(layer: Layer, before: Shape, after: Shape) -> None:
+    """Tables, parameter counts, limits and `features` all trust a layer's `output_shape`."""
+    if (declared := tuple(layer.output_shape(before))) != after:
+        raise ValueError(
+            f"{type(layer).__name__} turns an example of shape {before} into {after}, but its"
+            f" output_shape gives {declared}; define output_shape(self, shape) to match"
+        )
+
+
+def _gets_float32(layer: Layer) -> bool:
+    """bfloat16 pays only in products. A user's other arithmetic would be rough in it, and slow."""
+    return not (is_built_in(layer) or layer.wants_activation or layer.inner)
 
 
 def _joined_at_test(steps: Sequence[Named]) -> list[Named]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from deepconv import image, nets, tasks
+from deepconv.backend.fusion import fusing_updates
 from deepconv.backend.machine import splitting_batches
 from deepconv.image.matching import matching
 from deepconv.training.methods import averaging
@@ -73,6 +74,7 @@ class Pass(NamedTuple):
 
     def measure(self, function: Callable[[Any, Any], Any]) -> Any:
         """What a task's `loss`, `mistakes` or `metrics` gives for each example."""
+        function = tasks.task.by_example(function)
         if self.mix:
             return self.mix.measure(function, self.outputs, self.targets)
         return function(self.outputs, self.targets)
@@ -181,11 +183,14 @@ def advance(
         indices = order[row]
         # Padding repeats the real examples in turn: a user's module cannot be told to ignore it.
         chosen = indices[jnp.arange(len(indices)) % jnp.sum(indices >= 0)]
-        batch = (*(array[chosen] for array in examples), (indices >= 0).astype(jnp.float32))
+        images, targets = examples
+        batch = images[chosen], targets[chosen], (indices >= 0).astype(jnp.float32)
         if program.batch_sharding:
             batch = jax.lax.with_sharding_constraint(batch, program.batch_sharding)
         with splitting_batches(getattr(program.batch_sharding, "mesh", None)):
-            state, (loss, mistakes, own) = update(program, state, *batch, teacher)
+            state, (loss, mistakes, own) = fusing_updates(
+                functools.partial(update, program), state, *batch, teacher
+            )
         names.update(dict.fromkeys(own))
         metrics = totals.metrics
         if own:

@@ -17,11 +17,14 @@ _MOST_OVERRUN = 3
 
 def settings(start: Model, count: int) -> dict[str, Any]:
     """The fields of a `Recipe` that fine-tunes `start` on `count` images."""
+    is_fitted = backbone.is_adapted(start.net)  # else the last layer starts from nothing
     return {
-        "optimizer": Adam(1e-4, schedule=Cosine(warmup=0.1)),
+        "optimizer": Adam(
+            1e-4, schedule=Cosine(warmup=0.1), output_rate_factor=1 if is_fitted else 10
+        ),
         "epochs": int(np.clip(round(_epochs_in_time(start, count)), 1, _MOST_EPOCHS)),
         "batch_size": 16,
-        "frozen": backbone.early_steps(start.net),
+        "frozen": backbone.to_freeze(start) if is_fitted else (),
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from deepconv import nets
 from deepconv.data import Dataset
-from deepconv.model import Model, Predictor
+from deepconv.model import Model, Predictor, weights
 from deepconv.nets import runner, sequence
 from deepconv.nets.layers.concatenate import branch_name
 from deepconv.training.pretrained.logistic import Head
@@ -86,9 +86,16 @@ def with_head(model: Model, head: Head) -> Model:
     return dataclasses.replace(model, variables=_variables([*body, scaling, output], True))
 
 
-def early_steps(net: nets.Net) -> int:
-    """How many steps of an `adapted` net come before the joined stages; 0 for any other net."""
-    return len(net.steps) - len(_TAIL) if is_adapted(net) else 0
+def to_freeze(model: Model) -> tuple[int | str, ...]:
+    """What fine-tuning leaves alone in an `adapted` model, as `Recipe.frozen` takes it.
+
+    That is all before the joined stages, and their batch normalisation: under a batch's statistics
+    the features would no longer be those that the head was fitted to.
+    """
+    early = len(model.net.steps) - len(_TAIL)
+    joined = model.net.part().named_steps[early].name
+    statistics = weights.named(model.variables["state"].get(joined, {}))
+    return (*range(early), *sorted({f"{joined}/{name.rpartition('/')[0]}" for name in statistics}))
 
 
 def is_adapted(net: nets.Net) -> bool:

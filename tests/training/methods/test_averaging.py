@@ -29,18 +29,19 @@ def whole_batches(net, **more):
 
 
 def test_callbacks_validation_and_the_model_get_the_average(fit, held_out):
-    recipe, plain, averaged = whole_batches("4N", epochs=12), [], []
+    """The hidden layer is so large that a CPU fuses its update with its gradient."""
+    recipe, plain, averaged = whole_batches("1024N-4N", epochs=12), [], []
     fit(recipe, callbacks=[lambda epoch: plain.append(epoch.model.variables["params"])])
     watch = [lambda epoch: averaged.append(epoch.model)]
     model = fit(recipe.replace(ema=0.4), validation=held_out, callbacks=watch)
     average = np.nan_to_num(np.inf)  # so that any trace of the start would show
     for step, (params, seen) in enumerate(zip(plain, averaged, strict=True)):
         decay = min(0.4, step / (step + 10))
-        average = decay * average + (1 - decay) * params["output"]["kernel"]
-        np.testing.assert_allclose(seen.variables["params"]["output"]["kernel"], average, atol=1e-6)
+        average = decay * average + (1 - decay) * params["dense0"]["kernel"]
+        np.testing.assert_allclose(seen.variables["params"]["dense0"]["kernel"], average, atol=3e-7)
         assert model.history[step]["validation_error"] == dc.evaluate(seen, held_out).error
-    np.testing.assert_allclose(model.variables["params"]["output"]["kernel"], average, atol=1e-6)
-    assert abs(average - params["output"]["kernel"]).max() > 1e-4
+    np.testing.assert_allclose(model.variables["params"]["dense0"]["kernel"], average, atol=3e-7)
+    assert abs(average - params["dense0"]["kernel"]).max() > 1e-5
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import deepconv as dc
 from deepconv.training.pretrained import backbone, last_layer, logistic, tuning
 
 KEY = jax.random.key(0)
-QUICK = {"epochs": 1, "batch_size": 64, "distort": dc.image.Distort(), "devices": 1}
+QUICK = {"epochs": 1, "batch_size": 15, "distort": dc.image.Distort(), "devices": 1}
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +120,8 @@ def test_fine_tuning_is_kept_only_for_a_gain(fitted, published, shades, tmp_path
     moved = jax.tree.map(lambda old, new: bool((old != new).any()), before, after)
     assert not any(jax.tree.leaves(moved["conv0"]))
     assert any(jax.tree.leaves(moved["concatenate0"]))
+    before, after = (each.members[0].variables["state"] for each in (fitted[1].model, kept.model))
+    jax.tree.map(np.testing.assert_array_equal, before["concatenate0"], after["concatenate0"])
     with pytest.raises(ValueError, match="holds a larger committee"):
         dc.fit_pretrained(*arguments, **options | {"committee": 1})
 

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import compilation, nets, ops, settings
+from deepconv import compilation, nets, ops, settings, tasks
 from deepconv.data import Dataset
 from deepconv.training import step
 
@@ -101,7 +101,8 @@ class Probe:
     def _trace(self, size: int) -> tuple[int, list[Any], str]:
         program = dataclasses.replace(self.program, dtype=jnp.dtype("float32"))
         start = compilation.jit(_start, program, self.initializer, self.steps)
-        network, update = compilation.jit(_network, program), compilation.jit(_update, program)
+        network = compilation.jit(_network, program, len(self.data.classes))
+        update = compilation.jit(_update, program)
         batch = self._batch(size, 0)
         with _the_same_everywhere():
             if jax.config.values["jax_disable_jit"]:  # the code may need values, so has no text
@@ -178,7 +179,7 @@ def _start(program: step.Program, initializer: nets.Init, steps: int, sample: An
 
 
 def _network(
-    program: step.Program, state: step.State, sample: Any, images: Any, targets: Any
+    program: step.Program, classes: int, state: step.State, sample: Any, images: Any, targets: Any
 ) -> dict[str, Any]:
     weights = jnp.ones(len(images))
     mean_loss = step.objective(program, state, images, targets, weights)
@@ -190,9 +191,23 @@ def _network(
         "the outputs in evaluation": logits,
         "the running statistics": done.changed,
         "the loss": loss,
+        "the loss of each class": _losses_by_class(program.task, done, classes),
         "the metrics": step.sums(program.task, loss, done, weights)[1:],
         "the gradient": gradients,
     }
+
+
+def _losses_by_class(task: tasks.Task, done: step.Pass, classes: int) -> Any:
+    """The loss if all targets were of one class, since a few images miss most."""
+
+    def relabelled(label: jax.Array, leaf: jax.Array) -> jax.Array:
+        return jnp.full_like(leaf, label) if jnp.issubdtype(leaf.dtype, jnp.integer) else leaf
+
+    def of_class(label: jax.Array) -> jax.Array:
+        targets = jax.tree.map(functools.partial(relabelled, label), done.targets)
+        return task.loss(done.outputs, targets).sum()
+
+    return jax.lax.map(of_class, jnp.arange(classes))
 
 
 def _update(program: step.Program, state: step.State, gradients: Any) -> tuple[Any, Any]:

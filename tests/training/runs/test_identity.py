@@ -121,6 +121,19 @@ def test_a_finished_folder_refuses_an_edited_built_in_operation(fit, folders, mo
         fit(RECIPE, workdir=folders[1])
 
 
+def test_an_edited_class_weight_is_refused(train):
+    @dataclasses.dataclass(frozen=True)
+    class Weighted(dc.tasks.Classify):
+        def loss(self, outputs, targets):
+            return jnp.asarray(weights)[targets] * super().loss(outputs, targets)
+
+    weights = np.arange(1, 5, dtype=np.float32)
+    member = Member(jax.random.key(0), dc.Recipe("4N", task=Weighted(), optimizer=dc.SGD(0.1)))
+    stored = run.Run(member, train)._probe.record
+    weights[2] *= 1.1
+    assert "the loss of each class" in run.Run(member, train)._probe.changes(stored)
+
+
 def test_a_rewrite_that_computes_the_same_is_accepted(fit, folders):
     CODE["train"] = lambda x: x + x / 2
     assert fit(RECIPE, workdir=folders[1]).history == dc.load(folders[1]).history

@@ -1,5 +1,6 @@
 """Tells whether the Python code behind some objects has changed, without running it."""
 
+import argparse
 import functools
 import sys
 import sysconfig
@@ -10,9 +11,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from absl import flags
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MOST_ITEMS = 10_000
+_NAMESPACES = types.SimpleNamespace, argparse.Namespace
 
 
 def snapshot(roots: Iterable[Any], *, with_built_in: bool) -> tuple[Hashable, ...]:
@@ -51,6 +54,10 @@ def _parts(value: Any, with_built_in: bool) -> Iterator[Any]:
         yield value.fget if isinstance(value, property) else value.func
     elif isinstance(value, types.ModuleType):
         yield value.__name__
+    elif isinstance(value, flags.FlagValues):
+        yield value.flag_values_dict()
+    elif isinstance(value, flags.FlagHolder):
+        yield value._flagvalues[value.name].value  # its own `value` raises until flags are parsed
     elif not isinstance(value, type) and "__wrapped__" in dir(value):  # as Linen's methods have
         yield value.__wrapped__
     elif isinstance(value, type | types.FunctionType):
@@ -61,7 +68,9 @@ def _parts(value: Any, with_built_in: bool) -> Iterator[Any]:
         yield type(value)
         own = getattr(value, "__dict__", {})
         yield getattr(value, "__name__", None) if callable(value) else None
-        if _may_change(type(value).__module__, True) or isinstance(value, types.SimpleNamespace):
+        # Some objects of libraries hold what a user gave them: a `ConfigDict`, `nn.Sequential`.
+        is_holder = isinstance(value, _NAMESPACES) or hasattr(type(value), "__getattr__")
+        if is_holder or _may_change(type(value).__module__, True):
             yield {name: part for name, part in own.items() if name not in ("_id", "_state")}
 
 

@@ -1,10 +1,12 @@
 """Snapshots of code, which decide whether a compiled program may be used again."""
 
+import argparse
 import types
 
 import jax
 import numpy as np
 import pytest
+from absl import flags
 
 import deepconv as dc
 from deepconv.code_state import snapshot
@@ -93,3 +95,41 @@ def test_running_a_net_changes_no_snapshot():
     images = np.random.default_rng(0).random((2, 6, 6, 1), np.float32)
     jax.eval_shape(lambda: dc.nets.initialize(jax.random.key(0), layers, images))
     assert snapshot([*layers.layers, dc.tasks.Classify()], with_built_in=True) == before
+
+
+class ConfigDict:
+    """As that of ml_collections, which is an installed library."""
+
+    __module__ = "json"
+
+    def __init__(self, **fields):
+        vars(self)["_fields"] = fields
+
+    def __getattr__(self, name):
+        return self._fields[name]
+
+    def __setattr__(self, name, value):
+        self._fields[name] = value
+
+
+@pytest.mark.parametrize("kind", ["argparse", "ConfigDict", "FLAGS", "flag"])
+def test_a_setting_that_a_library_holds_shows(notebook, kind):
+    values = flags.FlagValues()
+    holder = flags.DEFINE_float("gain", 1.0, "", flag_values=values)
+    config = {"argparse": argparse.Namespace(gain=1.0), "ConfigDict": ConfigDict(gain=1.0)}.get(
+        kind, values
+    )
+    notebook.CONFIG = holder if kind == "flag" else config
+    before = snapshot([notebook.Own()], with_built_in=False)
+    assert snapshot([notebook.Own()], with_built_in=False) == before
+    config.gain = 2.0
+    assert snapshot([notebook.Own()], with_built_in=False) != before
+
+
+def test_own_code_inside_a_module_of_flax_shows(notebook):
+    module = notebook.nn.Sequential([notebook.Module(), notebook.nn.Dense(2)])
+    before = snapshot([module], with_built_in=False)
+    jax.eval_shape(module.init, jax.random.key(0), np.ones((1, 2)))
+    assert snapshot([module], with_built_in=False) == before
+    exec(EDITS[0], vars(notebook))
+    assert snapshot([module], with_built_in=False) != before

@@ -11,7 +11,7 @@ import numpy as np
 
 from deepconv import compilation
 from deepconv.image.checks import check_axes, check_batch
-from deepconv.settings import Registered
+from deepconv.settings import Registered, is_built_in
 
 # Values in one chunk of a data set: few enough for a CPU's cache, enough to occupy a GPU briefly.
 _CHUNK_VALUES = 2**19
@@ -31,8 +31,9 @@ class Step(Registered, abc.ABC):
     def __call__(self, images: jax.Array) -> jax.Array:
         """Transforms a float batch, (count, height, width, channels), into a float32 one."""
         check_batch(images)
-        if isinstance(images, jax.core.Tracer):  # a kept trace would outlive an edit of `apply`
-            return self.apply(images.astype(jnp.float32))
+        # A kept trace would outlive an edit of `apply`.
+        if isinstance(images, jax.core.Tracer) or not is_built_in(type(self)):
+            return self.apply(jnp.asarray(images, jnp.float32))
         return _apply(self, images)
 
     @abc.abstractmethod

@@ -230,3 +230,13 @@ def test_preprocess_all_works_on_all_signs_in_small_pieces_of_one_shape():
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_direct_call_runs_an_edited_step():
+    class Scaled(im.Step):
+        def apply(self, images):
+            return gain * images
+
+    step, ones = Scaled(), np.ones((1, 2, 2, 1), np.float32)
+    for gain in 2, 3:
+        np.testing.assert_array_equal(step(ones), gain * ones)

@@ -64,6 +64,10 @@ class Seen:
             own = np.vstack([own, ancestor.record[is_new]])
         return own
 
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        """A pickled model must not carry its training images along."""
+        return type(self), (self.record,)
+
     def covers(self, data: Dataset) -> np.ndarray:
         """Whether each example of `data` was seen, or shares one of `data.units` with such."""
         known = self.twins(data) >= 0

@@ -57,6 +57,10 @@ class Compiled:
         self._own_code: Hashable = None
         self._code: Hashable = None
 
+    def __reduce__(self) -> tuple[type, tuple[Inference, nets.Variables]]:
+        """A copy starts without programs, which cannot be pickled."""
+        return type(self), (self.inference, self.variables)
+
     def function(
         self, stack: nets.Shape, key: jax.Array | None, dtype: Any, other: Inference | None = None
     ) -> Callable[..., jax.Array]:

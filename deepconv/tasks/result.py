@@ -1,6 +1,7 @@
 """What `evaluate` returns, whatever the task."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -25,6 +26,14 @@ class Result:
         """Notes what was scored, whose groups and copies the interval counts together."""
         vars(self)["_data"] = data
         return self
+
+    @functools.cached_property
+    def _units(self) -> np.ndarray | None:
+        return None if self._data is None else self._data.units
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled result must not carry the scored images along."""
+        return {"_units": self._units, **vars(self), "_data": None}
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Result":
@@ -51,7 +60,7 @@ class Result:
     @property
     def error_interval(self) -> tuple[float, float]:
         """The 95% confidence interval of `error`. A group, or an image's copies, count as one."""
-        return error_interval(*self.by_example, None if self._data is None else self._data.units)
+        return error_interval(*self.by_example, self._units)
 
     @property
     def metrics(self) -> dict[str, Any]:

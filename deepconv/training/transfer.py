@@ -1,7 +1,6 @@
 """Starts a network from a trained model's weights, for the same classes or for new ones."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import jax
 import numpy as np
 
 from deepconv import nets
-from deepconv.model import Model, weights
+from deepconv.data import Seen
+from deepconv.model import Model, Predictor, weights
 from deepconv.training.recipe import Recipe
 
 
@@ -27,6 +27,13 @@ def continued(recipe: Recipe, source: Model, classes: int) -> Recipe:
     optimizer: Any = recipe.optimizer
     gentler = dataclasses.replace(optimizer, rate=round(optimizer.rate / 3, 4))
     return recipe.replace(net=with_outputs(source.net, classes), optimizer=gentler)
+
+
+def seen_before(start: Predictor | None, recipes: Sequence[Recipe]) -> Seen | None:
+    """The images that a run knows of through the model that it starts from, or its teachers."""
+    models = start, *(recipe.teacher for recipe in recipes)
+    records = dict.fromkeys(m.seen for m in models if isinstance(m, Predictor) and m.seen)
+    return Seen.joined([*records]) if records else None
 
 
 def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> nets.Variables:
@@ -58,11 +65,3 @@ def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> 
 
     leaves = [choose(name, new) for name, new in weights.named_arrays(fresh).items()]
     return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
-
-
-def fingerprint(model: Model) -> str:
-    """A hash of all that `carry_over` takes from `model`."""
-    hasher = hashlib.sha256(ascii(model.classes).encode())
-    for array in weights.named_arrays(model.variables).values():
-        hasher.update(array.tobytes())
-    return hasher.hexdigest()[:12]

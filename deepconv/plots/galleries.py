@@ -29,7 +29,8 @@ def worst_errors(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
     try:
         maps = _heat_maps(model, data, evaluation, shown[:MOST_EXPLAINED])
     except (ValueError, TypeError, NotImplementedError) as error:  # as JAX refuses a gradient
-        maps, text = [], f"{text} This net has no Grad-CAM: {str(error).splitlines()[0]}"
+        reason = str(error).partition("\n")[0].partition(";")[0]
+        maps, text = [], f"{text} This net has no Grad-CAM: {reason}."
     else:
         text += (
             " Grad-CAM is bright where the net finds evidence for a class. If that is beside the"
@@ -37,6 +38,8 @@ def worst_errors(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
         )
         if len(model.members) > MOST_MEMBERS:
             text += f" The maps are those of the first {MOST_MEMBERS} members."
+        if model.seen and model.seen.covers(data.take(shown[:MOST_EXPLAINED])).any():
+            text += " The model that drew the maps was trained on some of these images."
     cards = []
     for index, heat in itertools.zip_longest(shown, maps, fillvalue=[]):
         lines = [

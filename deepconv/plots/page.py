@@ -25,9 +25,10 @@ h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin-top: 2.5rem }
 img { display: block; max-width: 100%; margin: 1rem 0 }
 div { max-height: 30rem; overflow: auto; margin: 1rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { text-align: left; vertical-align: top; padding: .2rem 1.5rem .2rem 0;
-  border-bottom: 1px solid #ddd; min-width: 4.5rem }
-th { position: sticky; top: 0; background: white }
+th, td { text-align: left; vertical-align: top; padding: .2rem 1rem .2rem 0;
+  border-bottom: 1px solid #ddd; min-width: 3rem }
+th { position: sticky; top: 0; background: white; overflow-wrap: normal }
+td:first-child { min-width: 5.5rem }
 .note { background: #fff6dd; border-left: 4px solid #e0a800; padding: .5rem .8rem }
 ul { display: grid; grid-template-columns: repeat(auto-fill, minmax(8.5rem, 1fr)); gap: 1rem;
   list-style: none; padding: 0; font-size: 13px; line-height: 1.35 }

@@ -54,10 +54,11 @@ def report(
     root = galleries.common_folder([data, seen.data if seen else None, held_out])
     parts = [
         *map(page.note, [notes] if isinstance(notes, str) else notes),
-        _summary(model, data, evaluation),
+        _summary(data, evaluation),
         *sections(model, data, evaluation, root),
         *_wrong_labels(evaluation, out_of_fold, root),
         *_more_images(learning_curve, held_out or data),
+        _model(model),
         *_filters(model),
         _duplicates(data, seen, evaluation, root),
     ]
@@ -95,12 +96,15 @@ _SECTIONS: dict[str, Callable[[Predictor, Dataset, Any, Path], list[str]]] = {
 }
 
 
-def _summary(model: Predictor, data: Dataset, result: Result) -> str:
-    first, figures = model.members[0], result.table()
-    rows = [*figures.rows, ("Data", repr(data)), ("Model", repr(first))]
-    if first.preprocess:
-        rows.append(("Preprocessing", ", ".join(map(repr, first.preprocess))))
-    return page.table(figures.header, rows)
+def _summary(data: Dataset, result: Result) -> str:
+    figures = result.table()
+    return page.table(figures.header, [*figures.rows, ("Data", repr(data))])
+
+
+def _model(model: Predictor) -> str:
+    first = model.members[0]
+    steps = f" Preprocessing: {', '.join(map(repr, first.preprocess))}." if first.preprocess else ""
+    return page.section("Model", f"{first!r}.{steps}")
 
 
 def _training(model: Predictor, evaluation: Evaluation | None) -> list[str]:

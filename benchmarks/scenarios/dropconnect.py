@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from benchmarks.runner import timing
@@ -48,10 +47,11 @@ def _with_deepconv(batch: int, units: int) -> Record:
 def _with_torch(device: str, batch: int, units: int, precision: str, compiled: bool) -> Record:
     import torch
 
-    from benchmarks.sides.pytorch.layers import DropConnect
+    from benchmarks.sides.pytorch.layers import DropConnect, Layer
 
     dtype, variant = getattr(torch, precision), precision + " compiled" * compiled
-    layer = DropConnect(SimpleNamespace(shape=(units,), units=units, rate=0.5), 1).to(device)
+    described = Layer({"shape": (units,), "units": units, "rate": 0.5, "changed": []})
+    layer = DropConnect(described, 1).to(device)
     x = torch.randn(batch, units, device=device, dtype=dtype, requires_grad=True)
     g = torch.randn(batch, units, device=device, dtype=dtype)
 

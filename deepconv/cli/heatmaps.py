@@ -15,12 +15,14 @@ def write(
     """Writes a picture into `folder` for each file of `labels`."""
     import jax
 
-    scale, channels = scale_of(model), model.input_shape[2]
+    scale = scale_of(model)
+    alone = scale | {"maps": model.input_shape[2]}
+    del alone["dimmest"]
     for paths, images in dc.data.read_in_parts([*labels], model.input_shape, **scale):
         names = [labels[Path(path)] for path in paths]
         maps = dc.model.grad_cam(model, images, names, key=jax.random.key(0))
         for path, heat in zip(paths, maps, strict=True):
             # The files' brightness has been checked together; one alone may just be dark.
             with warnings.catch_warnings(action="ignore"):
-                original = dc.data.read_picture(path, maps=channels, **scale | {"dimmest": None})
+                original = dc.data.read_picture(path, **alone)
             output.write(folder, Path(path), dc.plots.heatmaps.on_original(original, heat))

@@ -41,7 +41,8 @@ def worst_errors(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
         if model.seen and model.seen.covers(data.take(shown[:MOST_EXPLAINED])).any():
             text += " The model that drew the maps was trained on some of these images."
     cards = []
-    for index, heat in itertools.zip_longest(shown, maps, fillvalue=[]):
+    for place, index in enumerate(shown):
+        heat = maps[place] if place < len(maps) else []
         lines = [
             name(data, index, root),
             f"Label: {_label(evaluation, index)}",

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import deepconv as dc
 from deepconv.cli import pictures
@@ -16,7 +17,7 @@ def write(
     import jax
 
     scale = scale_of(model)
-    alone = scale | {"maps": model.input_shape[2]}
+    alone: dict[str, Any] = scale | {"maps": model.input_shape[2]}
     del alone["dimmest"]
     for paths, images in dc.data.read_in_parts([*labels], model.input_shape, **scale):
         names = [labels[Path(path)] for path in paths]

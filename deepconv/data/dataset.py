@@ -167,6 +167,12 @@ class Dataset:
         groups = np.unique(self.groups, return_inverse=True)[1]
         return copies.connected(len(self), np.stack([groups, groups[originals]]))[groups]
 
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """Each example's index in the data set as it was first made, before any `take` or split."""
+        original = vars(self).get("_original")
+        return np.arange(len(self)) if original is None else original.positions
+
     def take(self, indices: ArrayLike | slice) -> "Dataset":
         """Returns the examples that indices, a slice or a boolean array pick; not `official`.
 
@@ -178,7 +184,7 @@ class Dataset:
         images = self.images[rows] if is_copied else lazy.Selection(self.images, rows)
         groups = None if self.groups is None else self.groups[rows]
         files = None if self.files is None else self.files[rows]
-        return dataclasses.replace(
+        part = dataclasses.replace(
             self.named(self.source),
             images=images,
             labels=self.labels[rows],
@@ -186,6 +192,8 @@ class Dataset:
             files=files,
             instances=None if self.instances is None else self.instances[rows],
         )
+        vars(part)["positions"] = self.positions[rows]
+        return part
 
     def limit(self, count: int) -> "Dataset":
         """Returns at most `count` examples: the first ones of each class, in equal numbers."""

@@ -85,9 +85,9 @@ def common_folder(sets: Sequence[Dataset | None]) -> Path:
 
 
 def name(data: Dataset, index: int, root: Path) -> str:
-    """What the report calls an image: its path under `root`."""
+    """What the report calls an image: its path under `root`, or its index in the user's array."""
     if data.files is None:
-        return f"number {index}"
+        return f"number {data.positions[index]}"
     return str(Path(*Path(str(data.files[index])).absolute().parts[len(root.parts) :]))
 
 

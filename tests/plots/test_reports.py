@@ -63,6 +63,12 @@ def test_planted_wrong_labels_come_first(tmp_path):
     assert not re.search("<b>|<i>|<script|someone", text)
 
 
+def test_an_image_without_a_file_keeps_its_index_in_the_users_array(tmp_path):
+    data = dataclasses.replace(dots(30), files=None)
+    part = data.take([7, 20, 3, 11]).with_classes(CLASSES[::-1]).named("part").take([3, 0])
+    assert [galleries.name(part, n, tmp_path) for n in (0, 1)] == ["number 11", "number 7"]
+
+
 def test_doubt_is_the_odds_against_the_label_and_not_the_confidence():
     confidences = np.array([[0.6, 0.4, 0], [0.5, 0.49, 0.01], [0.5, 0.499, 0.001], [1, 0, 0]])
     guesses, labels = np.tile([0, 1, 2], (4, 1)), np.array([1, 2, 3, 0])

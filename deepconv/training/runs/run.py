@@ -164,7 +164,8 @@ class Run:
         if folder is None or not folders.is_finished(folder):
             return None
         model = load(folder, net=net).members[0]
-        return dataclasses.replace(model, reading=self._given.reading or model.reading)
+        reading, seen = self._given.reading or model.reading, model.seen or self.model({}).seen
+        return dataclasses.replace(model, reading=reading, seen=seen)
 
     def claim(self) -> None:
         """Makes this process the folder's writer, and resumes from the newest checkpoint there."""

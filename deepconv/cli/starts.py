@@ -57,7 +57,7 @@ def is_left_open(options: argparse.Namespace) -> bool:
     return not (options.init or describes or fields.intersection(_FIELDS_OF_A_NEW_NET))
 
 
-def choose(out: Path, train: "dc.data.Dataset") -> tuple[Choice, "dc.model.Predictor | None"]:
+def choose(out: Path, train: "dc.data.Dataset") -> tuple[Choice, "dc.Model | dc.Committee | None"]:
     """The earlier choice of the run in `out`, or else what suits `train`; and that net, loaded."""
     from deepconv.training.distributed import messages
     from deepconv.training.presets import starts
@@ -100,7 +100,7 @@ def _announce(choice: Choice) -> None:
         facts.show({"Start": f"{start}, since {choice.reason}. {other}"})
 
 
-def _fetched(weights: "dc.training.presets.starts.Weights") -> "dc.model.Predictor":
+def _fetched(weights: "dc.training.presets.starts.Weights") -> "dc.Model | dc.Committee":
     from deepconv.interchange.timm import sources
 
     if sources.needs_download(source := Path(weights.name)):

@@ -68,7 +68,7 @@ def _out_of_fold(
     if isinstance(outcome, dc.training.Transfer):
         parts = {"out_of_fold": outcome.out_of_fold, "learning_curve": outcome.learning_curve}
         return outcome.held_out, parts
-    scored = outcome and (outcome.held_out, outcome.result)
+    scored = (outcome.held_out, outcome.result) if outcome else None
     return scored, {"out_of_fold": scored}
 
 

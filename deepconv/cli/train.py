@@ -103,7 +103,8 @@ def run(options: argparse.Namespace) -> None:
     tasks.check_flags(options, handler)
     if start and backbone.is_pretrained(start) and handler.name != "classify":
         raise ValueError(f"a pretrained net can only classify; for {handler.name}, drop --init")
-    given = {"net": None if options.net is None else dc.nets.parse(options.net), "task": task}
+    net = None if options.net is None else dc.nets.parse(options.net)
+    given: dict[str, Any] = {"net": net, "task": task}
     preprocessing = [spelling.steps(text) for text in options.preprocess or []]
     if options.committee and options.committee < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
@@ -111,15 +112,16 @@ def run(options: argparse.Namespace) -> None:
     ancestors = _ancestors(options, start)
     # A pretrained net takes any size and depth, until it has been trained on a user's images.
     like = None if start and _is_as_published(start) else start
-    form = _form(options, like, None if preprocessing else given["net"])
+    form = _form(options, like, None if preprocessing else net)
     splits = handler.read(options, like, **form)
     choice = starts.Choice(starts.NONE)
     if handler.name == "classify" and not task and starts.is_left_open(options):
         choice, start = starts.choose(options.out, splits.train)
+    outcome: dc.training.Transfer | dc.training.CrossValidation | None
     if start and backbone.is_pretrained(start):
         if not form["size"]:
-            size = dc.training.input_size(start, splits.train)
-            splits = handler.read(options, **form | {"size": size})
+            form["size"] = dc.training.input_size(start, splits.train)
+            splits = handler.read(options, **form)
         given["preprocess"] = preprocessing[0] if preprocessing else None
         outcome = _from_pretrained(options, handler, splits, start.members[0], given, choice)
     else:
@@ -135,7 +137,7 @@ def _whole_nets(
     options: argparse.Namespace,
     handler: Handler,
     splits: "dc.data.Splits",
-    start: "dc.model.Predictor | None",
+    start: "dc.Model | dc.Committee | None",
     given: dict[str, Any],
     preprocessing: Sequence[tuple["dc.image.Step", ...]],
     choice: starts.Choice,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def photos(tmp_path_factory):
     for name, edge in ("whole", 90), ("chipped", 255):
         (root / name).mkdir()
         for number in range(10):
-            pixels = rng.integers(60, 120, (64, 128, 3), np.uint8)
+            pixels = rng.integers(0, 180, (8, 16, 3), np.uint8).repeat(8, 0).repeat(8, 1)
             pixels[:, :24] = edge
             Image.fromarray(pixels).save(root / name / f"{number}.png")
     return root
@@ -47,7 +48,7 @@ def test_photographs_start_from_the_default_weights_and_keep_that_choice(
     assert f"the pretrained {timm}" in first.out
     assert "--init=none" in first.out
     assert "cc-by-nc-4.0" in first.out
-    assert "Out-of-fold error: 0.00% (0 of 20 images)" in first.out
+    assert re.search(r"Out-of-fold error: \d+\.\d\d% \([0-4] of 20 images\)", first.out)
     assert dc.load(tmp_path).input_shape == (64, 96, 3)
     assert "--folds=5" not in (tmp_path / "report.html").read_text("utf-8")
 

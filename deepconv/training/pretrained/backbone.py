@@ -93,7 +93,7 @@ def to_freeze(model: Model) -> tuple[int | str, ...]:
     the features would no longer be those that the head was fitted to.
     """
     early = len(model.net.steps) - len(_TAIL)
-    joined = model.net.part().named_steps[early].name
+    joined = runner.with_names(model.net.steps, ends_in_output=True)[early].name
     statistics = weights.named(model.variables["state"].get(joined, {}))
     return (*range(early), *sorted({f"{joined}/{name.rpartition('/')[0]}" for name in statistics}))
 

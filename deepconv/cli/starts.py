@@ -62,14 +62,12 @@ def choose(out: Path, train: "dc.data.Dataset") -> tuple[Choice, "dc.Model | dc.
     from deepconv.training.distributed import messages
     from deepconv.training.presets import starts
 
-    if earlier := messages.gather(_earlier(out))[0]:
-        choice = Choice(*earlier)
-        _announce(choice)
-        return choice, None if choice.init == NONE else dc.load(choice.init)
     weights, reason = starts.default_weights(train)
-    _announce(choice := Choice(weights.name if weights else NONE, reason))
-    if weights is None:
-        return choice, None
+    fresh = Choice(weights.name if weights else NONE, reason)
+    earlier = messages.gather(_earlier(out, fresh))[0]
+    _announce(choice := Choice(*earlier) if earlier else fresh)
+    if earlier or weights is None:
+        return choice, None if choice.init == NONE else dc.load(choice.init)
     model, failure = None, ""
     try:
         model = _fetched(weights)
@@ -81,12 +79,12 @@ def choose(out: Path, train: "dc.data.Dataset") -> tuple[Choice, "dc.Model | dc.
     return choice, model
 
 
-def _earlier(out: Path) -> Choice | None:
+def _earlier(out: Path, fresh: Choice) -> Choice | None:
     if not dc.training.runs.folders.holds_run(out):
         return None
     if (out / RECORD).exists() and not is_foreign(out / RECORD):
         return Choice(**files.read_json(out / RECORD))
-    return Choice(NONE, f"the run in {out} began so")
+    return fresh if fresh.init == NONE else Choice(NONE, f"the run in {out} began so")
 
 
 def _announce(choice: Choice) -> None:

@@ -130,7 +130,7 @@ def test_without_a_network_it_trains_from_nothing_and_says_so(
     for text in result.stderr, result.stdout.partition("Validation error")[2], report:
         assert "trained from nothing" in text
         assert "config.json, model.safetensors and README.md" in text
-    choice, model = starts.choose(tmp_path / "model", None)  # it would not look at the data again
+    choice, model = starts.choose(tmp_path / "model", dc.data.load(photos)[0])
     assert (choice.init, model) == ("none", None)
     assert choice.note in result.stdout
     assert dc.load(tmp_path / "model").licence is None

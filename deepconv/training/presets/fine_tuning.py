@@ -10,7 +10,7 @@ from deepconv.training.optim.schedules import Cosine
 from deepconv.training.pretrained import backbone
 
 _MULTIPLICATIONS = 8e12
-"""Those of all the forward passes: about two minutes of training on two cores."""
+"""Those of all the forward passes: a few minutes of training on two cores."""
 _MOST_EPOCHS = 10
 _MOST_OVERRUN = 3
 

@@ -21,7 +21,6 @@ def conclude(
     import jax
 
     key, seen = jax.random.key(0), dc.data.Seen.of(splits.train, ancestors)
-    seen.save(out)
     if isinstance(model, dc.Committee):
         _join_metrics(model, out)
     folds, sections = _out_of_fold(outcome)
@@ -40,6 +39,7 @@ def conclude(
     if not (folds or obstacle):
         model = dc.calibrate(model, held_out[0], key=key)
         model.save(out, overwrite=True)
+    seen.save(out)
     scored = {"Validation": splits.validation, "Test": splits.test}
     parts = {name: data for name, data in scored.items() if data}
     for name, data in (parts or ({} if folds else {"Training": splits.train})).items():

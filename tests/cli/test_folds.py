@@ -60,4 +60,8 @@ def test_training_calibrates_where_it_has_enough_images(deepconv, trained, tmp_p
     first = deepconv(*command)
     assert "Confidences: calibrated on 80 held-out images" in first.out
     assert dc.load(tmp_path / "model").predict(arrays["x_val"][..., None]).max(1).mean() < 0.65
+    hashes = tmp_path / "model" / "training_hashes.npy"
+    record = hashes.read_bytes()
+    hashes.write_text("damaged")
     assert deepconv(*command).out == first.out
+    assert hashes.read_bytes() == record

@@ -82,4 +82,6 @@ def test_what_any_ancestor_trained_on_is_not_held_out_or_scored_unannounced(deep
         in deepconv("evaluate", tmp_path / "second", tmp_path / "a").err
     )
     dc.load(tmp_path / "first").save(tmp_path / "bare")
+    assert "does not record" not in train("a", "copied", "--init", tmp_path / "bare").err
+    (tmp_path / "bare" / "training_hashes.npy").unlink()
     assert "does not record" in train("a", "fourth", "--init", tmp_path / "bare").err

@@ -124,7 +124,7 @@ def test_the_hardest_negative_counts_five_times():
     outputs = np.zeros((1, 2, 2, 2), np.float32)
     outputs[0, 0, :, 1] = 3, -9
     targets = np.array([[[0, 1], [0, -1]]])
-    plain, mined = (OnTiles((3, 3, 1), 1, 2, (1.0, 1.0), share) for share in (0, 0.25))
+    plain, mined = (OnTiles(Detect(), (3, 3, 1), 1, 2, (1.0, 1.0), share) for share in (0, 0.25))
     extra = mined.loss(outputs, targets) - plain.loss(outputs, targets)
     assert extra.item() == pytest.approx(np.log1p(np.exp(3)), rel=1e-5)
 

@@ -45,7 +45,13 @@ def test_the_folder_holds_the_model_and_a_line_for_each_epoch(
     monkeypatch.chdir(tmp_path / "here")
     fit(workdir="../runs/a")
     folder = tmp_path / "runs" / "a"
-    names = {"run.json", "metrics.jsonl", "model.json", "weights.safetensors"}
+    names = {
+        "run.json",
+        "metrics.jsonl",
+        "model.json",
+        "weights.safetensors",
+        "training_hashes.npy",
+    }
     assert {path.name for path in folder.iterdir()} == names
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [(line["epoch"], line["loss"]) for line in lines] == list(enumerate(losses(model), 1))
@@ -75,7 +81,7 @@ def test_an_interruption_at_any_write_changes_nothing(fit, model, gap, tmp_path,
         resumed = fit(workdir=folder)
         assert (gap(resumed, model), losses(resumed)) == (0, losses(model))
         assert len((folder / "metrics.jsonl").read_text().splitlines()) == 4
-    assert 7 <= allowed <= 10
+    assert 8 <= allowed <= 11
 
 
 def test_a_damaged_checkpoint_is_reported_and_skipped(

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.runner import timing
 from benchmarks.runner.timing import Record
 
-BATCH, TEMPERATURE = 128, 0.5
+BATCH, STEPS_PER_EPOCH, TEMPERATURE = 128, 8, 0.5
 FORMULAS = ("averages", "softmax")
 """Two ways to write one pool: a ratio of two average pools, and a softmax over stacked cells."""
 
@@ -40,12 +40,15 @@ def _with_deepconv(formula: str, steps: int) -> Record:
             total = dc.ops.average_pool(weights, **geometry)
             return dc.ops.average_pool(weights * x, **geometry) / total
 
-    images = np.random.default_rng(0).integers(0, 256, (2 * BATCH, 32, 32, 3), np.uint8)
+    images = np.random.default_rng(0).integers(
+        0, 256, (STEPS_PER_EPOCH * BATCH, 32, 32, 3), np.uint8
+    )
     data = dc.data.Dataset(images, np.arange(len(images)) % 10)
     net = dc.nets.parse("64C5p2-RELU-TP3s2-" * 3 + "10N")
     recipe = dc.Recipe(net, optimizer=dc.SGD(1e-3), epochs=steps + 1)
     history = dc.fit(jax.random.key(0), recipe, data, progress=False).history
-    return timing.record("deepconv", formula, [epoch["seconds"] / 2 for epoch in history[1:]])
+    times = [epoch["seconds"] / STEPS_PER_EPOCH for epoch in history[1:]]
+    return timing.record("deepconv", formula, times)
 
 
 def _with_torch(formula: str, steps: int, precision: str, compiled: bool) -> Record:

@@ -67,7 +67,7 @@ def fusing_updates(train_step: Callable[..., Any], state: Any, *batch: Any) -> A
     eager = jax.config.values["jax_disable_jit"]
     if eager or machine.native_platform() != "cpu" or not machine.has_fast_paths():
         return train_step(state, *batch)
-    from deepconv.backend.cpu import update_fusion
+    from deepconv.backend.cpu.dense import update_fusion
 
     return update_fusion.run(train_step, state, *batch)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv.backend.cpu import processor
+from deepconv.backend.cpu.codegen import processor
 
 # A JAX context is part of jit's cache key, so a function traced in one is not reused in another.
 _target = jax.make_user_context(default_value=None)

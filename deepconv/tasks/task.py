@@ -28,16 +28,19 @@ def by_example(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """A task's `loss`, `mistakes` or `metrics`, held to one value for each example."""
 
     def checked(outputs: Any, targets: jax.Array) -> Any:
-        def flat(values: jax.Array) -> jax.Array:
-            if jnp.shape(values) not in ((), targets.shape[:1], (len(targets), 1)):
-                raise ValueError(
-                    f"the task's {method.__name__} must give one value for each example, but has"
-                    f" shape {jnp.shape(values)} for targets of shape {targets.shape}. For a net"
-                    " with one output, use outputs[:, 0]; sum or average over any other axes"
-                )
-            return values[:, 0] if jnp.ndim(values) == 2 else jnp.broadcast_to(values, len(targets))
+        result, count = method(outputs, targets), len(targets)
+        shapes = [(count,), (count, 1), *([] if isinstance(result, Mapping) else [()])]
 
-        return jax.tree.map(flat, method(outputs, targets))
+        def flat(values: jax.Array) -> jax.Array:
+            if jnp.shape(values) not in shapes:
+                raise ValueError(
+                    f"the task's {method.__name__} must give a value for each example, but has"
+                    f" shape {jnp.shape(values)} for targets of shape {targets.shape}. For a net"
+                    " with one output, use outputs[:, 0]. Average over other axes, not the batch"
+                )
+            return values[:, 0] if jnp.ndim(values) == 2 else jnp.broadcast_to(values, count)
+
+        return jax.tree.map(flat, result)
 
     return checked
 

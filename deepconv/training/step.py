@@ -25,7 +25,10 @@ if TYPE_CHECKING:
     import optax
 
 DIVERGED_LOSS = 1e4
-"""A mean loss above this is taken for divergence: saturating nets explode without a NaN."""
+"""A mean loss above this is taken for divergence: saturating nets explode without a NaN.
+
+A regression's loss has the units of its targets, and need only be finite.
+"""
 MOST_METRICS = 256
 """The room for a task's own metrics, which are not known until the step is traced."""
 STANDARD_METRICS = (
@@ -195,7 +198,9 @@ def advance(
         metrics = totals.metrics
         if own:
             metrics = metrics.at[: len(own)].add(jnp.stack([own[name] for name in sorted(own)]))
-        diverged = ~(loss <= DIVERGED_LOSS * len(indices)) & (totals.diverged_at == 0)
+        is_bounded = program.task.activation != "identity"
+        sound = loss <= DIVERGED_LOSS * len(indices) if is_bounded else jnp.isfinite(loss)
+        diverged = ~sound & (totals.diverged_at == 0)
         diverged_at = jnp.where(diverged, state.step, totals.diverged_at)
         return state, Totals(totals.loss + loss, totals.mistakes + mistakes, metrics, diverged_at)
 
@@ -234,14 +239,9 @@ def update(
 def sums(task: tasks.Task, loss: jax.Array, done: Pass, weights: jax.Array) -> Sums:
     """A batch's summed loss, mistakes and the task's own metrics, in float32 as `Totals` are."""
     own = done.measure(task.metrics)
-    for name, values in own.items():
+    for name in own:
         if name in STANDARD_METRICS or name.startswith("validation_") or name == "error":
             raise ValueError(f"the history has its own {name!r}; give that metric another name")
-        if jnp.shape(values) != weights.shape:
-            raise ValueError(
-                f"the metric {name!r} must have a value for each example, {weights.shape}, but has"
-                f" the shape {jnp.shape(values)}; leave the mean over the batch to deepconv"
-            )
     if len(own) > MOST_METRICS:
         raise ValueError(f"a task may have {MOST_METRICS} metrics, but has {len(own)}")
 

@@ -10,7 +10,7 @@ from scipy.stats import norm as normal
 
 from deepconv import ops
 from deepconv.backend import fusion
-from deepconv.backend.cpu import processor
+from deepconv.backend.cpu.codegen import processor
 from deepconv.ops.affine import add_bias
 
 needs_kernels = pytest.mark.skipif(bool(processor.obstacle()), reason="no kernel runs here")

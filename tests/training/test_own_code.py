@@ -154,9 +154,20 @@ def test_a_loss_that_broadcasts_over_the_batch_is_refused(fit):
         activation = "identity"
 
         def loss(self, outputs, targets):
-            return (outputs - targets) ** 2
+            return (outputs - targets[None]) ** 2  # what rank promotion makes of `- targets`
 
-    with pytest.raises(ValueError, match=r"loss must give one value for each example.*\[:, 0\]"):
+    with pytest.raises(ValueError, match=r"loss must give a value for each example.*\[:, 0\]"):
         fit(dc.Recipe("1N", task=Slip(), optimizer=dc.Adam(0.01)))
     with pytest.raises(TypeError, match="task must be an instance"):
         dc.Recipe("1N", task=Slip)
+
+
+def test_a_regression_on_large_numbers_has_not_diverged(fit):
+    class Price(dc.tasks.Task):
+        activation = "identity"
+
+        def loss(self, outputs, targets):
+            return (outputs[:, 0] - 1000 * targets) ** 2
+
+    history = fit(dc.Recipe("1N", task=Price(), optimizer=dc.Adam(1), epochs=2)).history
+    assert history[0]["loss"] > history[1]["loss"] > 1e4

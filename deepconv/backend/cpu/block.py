@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from deepconv.backend.cpu import compiler, depthwise, planning, weights
+from deepconv.backend.cpu import depthwise, planning, weights
+from deepconv.backend.cpu.codegen import compiler
 from deepconv.backend.cpu.epilogue import padded
 from deepconv.backend.cpu.outline import Outline
 from deepconv.backend.cpu.passes import Backward, Forward

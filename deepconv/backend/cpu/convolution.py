@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from deepconv.backend.cpu import weights, winograd
+from deepconv.backend.cpu.codegen.runtime import Memory, Team
+from deepconv.backend.cpu.codegen.tracing import Index, Test, least, loop, select
+from deepconv.backend.cpu.codegen.vectors import Pointer, full, remaining, round_up
 from deepconv.backend.cpu.core import Core, Loop, Plane
 from deepconv.backend.cpu.products import Columns, Multiplier, depth_chunks, paired
-from deepconv.backend.cpu.runtime import Memory, Team
 from deepconv.backend.cpu.shapes import Algorithm, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
-from deepconv.backend.cpu.tracing import Index, Test, least, loop, select
-from deepconv.backend.cpu.vectors import Pointer, full, remaining, round_up
 from deepconv.backend.cpu.winograd import Grid
 
 _TILES_IN_A_SUM = 128

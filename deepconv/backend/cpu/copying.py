@@ -2,9 +2,16 @@
 
 from typing import Any
 
+from deepconv.backend.cpu.codegen.tracing import Index, loop, select, subroutine, target
+from deepconv.backend.cpu.codegen.vectors import (
+    Pointer,
+    copy,
+    prefetch,
+    remaining,
+    round_up,
+    transposed,
+)
 from deepconv.backend.cpu.products import load_words
-from deepconv.backend.cpu.tracing import Index, loop, select, subroutine, target
-from deepconv.backend.cpu.vectors import Pointer, copy, prefetch, remaining, round_up, transposed
 
 
 def copy_pixels(

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from deepconv.backend.cpu.runtime import Team
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Index, Test, loop, target
+from deepconv.backend.cpu.codegen.vectors import Pointer, remaining
 from deepconv.backend.cpu.shapes import Problem, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
-from deepconv.backend.cpu.tracing import Index, Test, loop, target
-from deepconv.backend.cpu.vectors import Pointer, remaining
 
 Loop = Callable[[int], Iterator[Any]]
 """`tracing.loop`, or `Team.share`."""

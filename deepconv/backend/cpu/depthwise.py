@@ -4,12 +4,12 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Index, Test, Variable, loop, select
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, fill, full, remaining
 from deepconv.backend.cpu.core import Core, Loop, Plane, add_up
-from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import Axis, Problem, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
-from deepconv.backend.cpu.tracing import Index, Test, Variable, loop, select
-from deepconv.backend.cpu.vectors import Pointer, Vector, fill, full, remaining
 
 
 def applies(problem: Problem) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from deepconv.backend.cpu import pixels
+from deepconv.backend.cpu.codegen.runtime import Memory
+from deepconv.backend.cpu.codegen.tracing import Index, Test, least, loop, select, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, fill, prefetch, round_up
 from deepconv.backend.cpu.copying import copy_pixels
 from deepconv.backend.cpu.core import Plane
 from deepconv.backend.cpu.pooling import Pooler
-from deepconv.backend.cpu.runtime import Memory
 from deepconv.backend.cpu.shapes import Bands
-from deepconv.backend.cpu.tracing import Index, Test, least, loop, select, when
-from deepconv.backend.cpu.vectors import Pointer, fill, prefetch, round_up
 from deepconv.backend.steps import Pooling, Shape, Step
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import jax
 import jax.numpy as jnp
 
-from deepconv.backend.cpu import processor
 from deepconv.backend.cpu.block import Block
-from deepconv.backend.cpu.masked import Masked
-from deepconv.backend.cpu.matmul import Matmul
+from deepconv.backend.cpu.codegen import processor
+from deepconv.backend.cpu.dense.masked import Masked
+from deepconv.backend.cpu.dense.matmul import Matmul
 from deepconv.backend.cpu.pooling import MOST_CELLS
 from deepconv.backend.lowering import Arrays, is_preparing_weights
 from deepconv.backend.sequence import Applied, run_plainly

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from deepconv.backend.cpu.codegen.processor import Processor
 from deepconv.backend.cpu.epilogue import Chain, Epilogue
 from deepconv.backend.cpu.pixels import Sums
-from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.shapes import Problem
 from deepconv.backend.sequence import Steps
 from deepconv.backend.steps import Convolution, Pooling, Product, Shape

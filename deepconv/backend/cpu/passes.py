@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from deepconv.backend.cpu import depthwise, planning
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Index, least, loop, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, fill, round_up
 from deepconv.backend.cpu.convolution import Convolver
 from deepconv.backend.cpu.core import Core, Loop, Plane, add_up
 from deepconv.backend.cpu.epilogue import Array, Operands
 from deepconv.backend.cpu.outline import Outline
-from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import Algorithm, Schedule
-from deepconv.backend.cpu.tracing import Index, least, loop, when
-from deepconv.backend.cpu.vectors import Pointer, fill, round_up
 from deepconv.backend.steps import Shape
 
 

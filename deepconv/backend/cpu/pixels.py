@@ -6,10 +6,10 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from deepconv.backend.cpu import elementwise
-from deepconv.backend.cpu.runtime import Memory
-from deepconv.backend.cpu.tracing import Variable, loop, target
-from deepconv.backend.cpu.vectors import Pointer, Vector, full, remaining, round_up, shuffle
+from deepconv.backend.cpu.codegen import elementwise
+from deepconv.backend.cpu.codegen.runtime import Memory
+from deepconv.backend.cpu.codegen.tracing import Variable, loop, target
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full, remaining, round_up, shuffle
 from deepconv.backend.steps import ChannelChoice, ChannelWindow, Elementwise, Step
 
 

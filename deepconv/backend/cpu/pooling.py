@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from deepconv.backend.cpu import elementwise
+from deepconv.backend.cpu.codegen import elementwise
+from deepconv.backend.cpu.codegen.runtime import Memory
+from deepconv.backend.cpu.codegen.tracing import Index, least, loop, select, target
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, fill, full, lane_numbers, round_up
 from deepconv.backend.cpu.core import Plane
-from deepconv.backend.cpu.runtime import Memory
-from deepconv.backend.cpu.tracing import Index, least, loop, select, target
-from deepconv.backend.cpu.vectors import Pointer, Vector, fill, full, lane_numbers, round_up
 from deepconv.backend.steps import Pooling, Shape
 
 MOST_CELLS = 144

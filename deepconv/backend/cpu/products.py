@@ -9,10 +9,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from deepconv.backend.cpu import tracing
-from deepconv.backend.cpu.processor import Processor
-from deepconv.backend.cpu.tracing import Index, Test, Variable, loop, when
-from deepconv.backend.cpu.vectors import Pointer, Vector, full, shuffle, to_bfloat16, zipped
+from deepconv.backend.cpu.codegen import tracing
+from deepconv.backend.cpu.codegen.processor import Processor
+from deepconv.backend.cpu.codegen.tracing import Index, Test, Variable, loop, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full, shuffle, to_bfloat16, zipped
 
 _MOST_ROWS = 12
 _WORDS_IN_CACHE = 320

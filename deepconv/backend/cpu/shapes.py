@@ -5,9 +5,9 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu.codegen.processor import Processor
+from deepconv.backend.cpu.codegen.vectors import BYTES, round_up
 from deepconv.backend.cpu.products import Columns
-from deepconv.backend.cpu.vectors import BYTES, round_up
 from deepconv.backend.steps import Convolution, Shape
 
 

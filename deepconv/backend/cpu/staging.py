@@ -6,11 +6,11 @@ What follows then needs no test of bounds, and may read a little past the end of
 from collections.abc import Iterator
 from typing import Any
 
+from deepconv.backend.cpu.codegen.runtime import Memory
+from deepconv.backend.cpu.codegen.tracing import Index, Test, loop, select, target, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, fill
 from deepconv.backend.cpu.copying import copy_pixels
-from deepconv.backend.cpu.runtime import Memory
 from deepconv.backend.cpu.shapes import Bands, Problem
-from deepconv.backend.cpu.tracing import Index, Test, loop, select, target, when
-from deepconv.backend.cpu.vectors import Pointer, fill
 
 
 class Stage:

@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from deepconv.backend.cpu import compiler, winograd
+from deepconv.backend.cpu import winograd
+from deepconv.backend.cpu.codegen import compiler
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import least, loop, select
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, remaining, round_up
 from deepconv.backend.cpu.copying import copy_transposed
 from deepconv.backend.cpu.products import paired
-from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import Algorithm
-from deepconv.backend.cpu.tracing import least, loop, select
-from deepconv.backend.cpu.vectors import Pointer, Vector, remaining, round_up
 from deepconv.backend.cpu.winograd import Grid
 
 _ROWS_IN_A_TASK = 64

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepconv.backend.cpu.tracing import Index, loop, target
-from deepconv.backend.cpu.vectors import Pointer, Vector, full
+from deepconv.backend.cpu.codegen.tracing import Index, loop, target
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full
 
 MOST_POINTS = 10
 

@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from deepconv.backend.cpu import processor
+from deepconv.backend.cpu.codegen import processor
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import pytest
 
 import deepconv
 from deepconv import compilation, ops
-from deepconv.backend.cpu import compiler, processor, runtime
+from deepconv.backend.cpu.codegen import compiler, processor, runtime
 
 
 def doubling(team, x, y):

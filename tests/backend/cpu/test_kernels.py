@@ -20,8 +20,10 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from deepconv import ops
 from deepconv.backend import fusion, lowering
-from deepconv.backend.cpu import compiler, matmul, planning, processor, runtime, tracing
-from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu import planning
+from deepconv.backend.cpu.codegen import compiler, processor, runtime, tracing
+from deepconv.backend.cpu.codegen.processor import Processor
+from deepconv.backend.cpu.dense import matmul
 from deepconv.backend.cpu.shapes import Schedule
 from deepconv.ops import affine
 from deepconv.ops.dense import MatrixProduct

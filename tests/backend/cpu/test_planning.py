@@ -4,8 +4,9 @@ import jax
 import pytest
 
 from deepconv import ops
-from deepconv.backend.cpu import compiler, planning, processor
-from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu import planning
+from deepconv.backend.cpu.codegen import compiler, processor
+from deepconv.backend.cpu.codegen.processor import Processor
 from deepconv.backend.cpu.shapes import Problem
 from deepconv.backend.steps import Convolution
 

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 from deepconv import ops
-from deepconv.backend.cpu import update_fusion
+from deepconv.backend.cpu.dense import update_fusion
 from deepconv.backend.fusion import fusing_updates
 
 SGD = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(lambda n: 0.1 / (n + 1), 0.9, True))

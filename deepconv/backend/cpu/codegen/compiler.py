@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from deepconv import compilation, files, host
-from deepconv.backend.cpu import processor, runtime, tracing
-from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu.codegen import processor, runtime, tracing
+from deepconv.backend.cpu.codegen.processor import Processor
 
 Kernel = Callable[..., None]
 """Traces the work, given a `Team` and a pointer to each argument and result. Equal kernels must

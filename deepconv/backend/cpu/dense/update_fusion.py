@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from deepconv.backend.cpu.matmul import Matmul
-from deepconv.backend.cpu.update import Operation, Update
+from deepconv.backend.cpu.dense.matmul import Matmul
+from deepconv.backend.cpu.dense.update import Operation, Update
 from deepconv.backend.lowering import backward_path, shapes_of
 
 _ELEMENTWISE = {"add", "add_any", "sub", "mul", "div", "neg", "square", "integer_pow", "sqrt"}

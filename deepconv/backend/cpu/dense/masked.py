@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
-from deepconv.backend.cpu import compiler, elementwise
-from deepconv.backend.cpu.runtime import Team
-from deepconv.backend.cpu.tracing import Variable, least, loop, select, target
-from deepconv.backend.cpu.vectors import Pointer, Vector, full, lane_numbers, remaining
+from deepconv.backend.cpu.codegen import compiler, elementwise
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Variable, least, loop, select, target
+from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full, lane_numbers, remaining
 from deepconv.backend.lowering import Arrays
 from deepconv.backend.sequence import Steps
 from deepconv.backend.steps import MaskedProduct, Shape

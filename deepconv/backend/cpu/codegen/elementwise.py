@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from deepconv.backend.cpu.tracing import call, select
-from deepconv.backend.cpu.vectors import Vector, full
+from deepconv.backend.cpu.codegen.tracing import call, select
+from deepconv.backend.cpu.codegen.vectors import Vector, full
 from deepconv.backend.lowering import NoKernelError
 
 _DTYPES = {"float": np.float32, "i32": np.uint32}

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from deepconv.backend.cpu import compiler
+from deepconv.backend.cpu.codegen import compiler
+from deepconv.backend.cpu.codegen.processor import Processor
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Index, Test, least, loop, select, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, round_up
 from deepconv.backend.cpu.copying import copy_transposed
-from deepconv.backend.cpu.processor import Processor
 from deepconv.backend.cpu.products import Columns, Multiplier, even_size, load_words, paired
-from deepconv.backend.cpu.runtime import Team
 from deepconv.backend.cpu.shapes import row_pitch
-from deepconv.backend.cpu.tracing import Index, Test, least, loop, select, when
-from deepconv.backend.cpu.vectors import Pointer, round_up
 from deepconv.backend.lowering import Arrays
 from deepconv.backend.sequence import Steps
 

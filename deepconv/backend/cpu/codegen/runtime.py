@@ -9,8 +9,8 @@ import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from deepconv.backend.cpu import tracing
-from deepconv.backend.cpu.tracing import (
+from deepconv.backend.cpu.codegen import tracing
+from deepconv.backend.cpu.codegen.tracing import (
     Condition,
     Index,
     Int,
@@ -20,7 +20,7 @@ from deepconv.backend.cpu.tracing import (
     traced,
     when,
 )
-from deepconv.backend.cpu.vectors import BYTES, CACHE_LINE, Pointer, round_up
+from deepconv.backend.cpu.codegen.vectors import BYTES, CACHE_LINE, Pointer, round_up
 
 _API_VERSION = 0, 3
 _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = 1, 2, 3

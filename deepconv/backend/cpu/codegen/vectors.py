@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from deepconv.backend.cpu.tracing import (
+from deepconv.backend.cpu.codegen.tracing import (
     Index,
     Int,
     Value,

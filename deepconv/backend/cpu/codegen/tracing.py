@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Self
 
-from deepconv.backend.cpu.processor import Processor
+from deepconv.backend.cpu.codegen.processor import Processor
 
 _ATTRIBUTES = 'noinline nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from deepconv.backend.cpu import compiler, elementwise
-from deepconv.backend.cpu.matmul import Gemm
-from deepconv.backend.cpu.runtime import Team
-from deepconv.backend.cpu.tracing import Index, loop
-from deepconv.backend.cpu.vectors import CACHE_LINE, Pointer
+from deepconv.backend.cpu.codegen import compiler, elementwise
+from deepconv.backend.cpu.codegen.runtime import Team
+from deepconv.backend.cpu.codegen.tracing import Index, loop
+from deepconv.backend.cpu.codegen.vectors import CACHE_LINE, Pointer
+from deepconv.backend.cpu.dense.matmul import Gemm
 from deepconv.backend.lowering import Arrays, FastPath, Shapes
 from deepconv.backend.steps import Shape
 

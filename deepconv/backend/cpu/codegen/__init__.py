@@ -1,0 +1,1 @@
+"""Turns Python into machine code for this processor, and lets XLA call it."""

@@ -1,0 +1,1 @@
+"""The kernels of dense layers: matrix products, DropConnect, and the fused update."""

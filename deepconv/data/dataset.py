@@ -54,6 +54,7 @@ class Dataset:
         reading: How the files were read, for a model to remember: any `ignore`, `radius`,
             `palette`, `value_range`, `dimmest` and `crop`.
         legend: How the classes look in mask files, to match them with a model's by colour.
+        original_size: The median (height, width) of the files, if `images` got a default size.
 
     Example:
         >>> images = np.zeros((6, 8, 8, 1), np.uint8)
@@ -76,6 +77,7 @@ class Dataset:
     comparable: bool
     reading: Mapping[str, Any]
     legend: Legend | None
+    original_size: tuple[float, float] | None
 
     def __init__(
         self,
@@ -91,6 +93,7 @@ class Dataset:
         comparable: bool = False,
         reading: Mapping[str, Any] | None = None,
         legend: Legend | None = None,
+        original_size: tuple[float, float] | None = None,
     ) -> None:
         images = checks.checked_images(images)
         labels, classes = checks.checked_labels(labels, classes, images.shape)
@@ -110,6 +113,7 @@ class Dataset:
             comparable=official or comparable,
             reading=dict(reading or {}),
             legend=legend,
+            original_size=original_size,
         )
 
     def __len__(self) -> int:

@@ -63,7 +63,8 @@ def read_listings(
     first = next(iter(listings))
     sample = splits.spread(labels[first], _FILES_SURVEYED).tolist()
     traits = Counter(listings[first].encoded.each(sample, _survey, []))
-    size = wishes.size or (_typical_size(traits) if traits else (1, 1))
+    sizes = np.array([one.size for one in traits.elements()] or [(1, 1)])
+    size = wishes.size or _typical_size(sizes)
     form = Form(size, wishes.depth(traits), wishes.crop)
 
     images: dict[str, np.ndarray | ImageFiles] = {}
@@ -89,6 +90,7 @@ def read_listings(
             peak=form.depth.peak,
             files=one.encoded.names,
             reading=form.reading,
+            original_size=None if wishes.size else tuple(np.median(sizes, axis=0).tolist()),
         )
         for split, one in listings.items()
     }
@@ -110,8 +112,7 @@ def _read(
     return files, traits, problems
 
 
-def _typical_size(traits: Counter[Traits]) -> tuple[int, int]:
-    sizes = np.array([one.size for one in traits.elements()])
+def _typical_size(sizes: np.ndarray) -> tuple[int, int]:
     typical = np.median(sizes, axis=0)
     factor = min(1, DEFAULT_SIZE / math.sqrt(typical.prod()), limits.MAX_INPUT_SIZE / typical.max())
     # A size that has to be made up anyway may as well be one that pooling halves evenly.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data import Dataset, splits
+from deepconv.data import Dataset, limits, splits
 from deepconv.model import Predictor
 
 
@@ -32,7 +32,7 @@ def default_weights(train: Dataset) -> tuple[Weights | None, str]:
     height, width, channels = train.image_shape
     if channels not in (1, 3):
         return None, f"the images have {channels} channels"
-    if min(height, width) < LEAST_SIZE:
+    if min(train.original_size or (height, width)) < LEAST_SIZE:
         return None, f"the images have a side of under {LEAST_SIZE} pixels"
     if _is_line_art(train):
         return None, "the images seem to be characters or drawings on a blank ground"
@@ -49,6 +49,7 @@ def input_size(start: Predictor, train: Dataset) -> tuple[int, int]:
     """
     factor = math.sqrt(math.prod(start.input_shape[:2]) / math.prod(train.image_shape[:2]))
     factor *= _MORE_DETAIL if len(train) <= _MOST_IMAGES_IN_DETAIL else 1
+    factor = min(factor, limits.MAX_INPUT_SIZE / max(train.image_shape[:2]))
     height, width = (max(1, round(size * factor / _GRID)) * _GRID for size in train.image_shape[:2])
     return height, width
 

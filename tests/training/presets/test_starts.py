@@ -2,6 +2,7 @@ import types
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import deepconv as dc
 from deepconv.training.presets import starts
@@ -23,9 +24,24 @@ def test_only_photographs_start_from_a_pretrained_net():
     assert dc.training.default_weights(noise(64, 64, 3, count=10_001))[0] == starts.FAST
 
 
+def test_oblong_photographs_are_judged_by_the_size_of_their_files(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        Image.fromarray(noise(128, 800, 3).images[0]).save(tmp_path / name / "strip.png")
+    train, _ = dc.data.load(tmp_path)
+    assert train.image_shape[0] < starts.LEAST_SIZE
+    assert dc.training.default_weights(train.take([0, 1]))[0] == starts.STRONG
+    assert dc.training.default_weights(dc.data.load(tmp_path, size=(32, 200))[0])[0] is None
+
+
 @pytest.mark.parametrize(
     ("shape", "count", "size"),
-    [((128, 128), 2, (288, 288)), ((108, 148), 2, (256, 352)), ((64, 64), 1001, (224, 224))],
+    [
+        ((128, 128), 2, (288, 288)),
+        ((108, 148), 2, (256, 352)),
+        ((64, 64), 1001, (224, 224)),
+        ((8, 2264), 2, (32, 4096)),
+    ],
 )
 def test_the_input_keeps_the_images_proportions(shape, count, size):
     start = types.SimpleNamespace(input_shape=(224, 224, 3))

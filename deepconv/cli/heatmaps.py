@@ -19,6 +19,7 @@ def write(
     scale = scale_of(model)
     alone: dict[str, Any] = scale | {"maps": model.input_shape[2]}
     del alone["dimmest"]
+    crop = alone.pop("crop", False)
     for paths, images in dc.data.read_in_parts([*labels], model.input_shape, **scale):
         names = [labels[Path(path)] for path in paths]
         maps = dc.model.grad_cam(model, images, names, key=jax.random.key(0))
@@ -26,4 +27,5 @@ def write(
             # The files' brightness has been checked together; one alone may just be dark.
             with warnings.catch_warnings(action="ignore"):
                 original = dc.data.read_picture(path, **alone)
-            output.write(folder, Path(path), dc.plots.heatmaps.on_original(original, heat))
+            picture = dc.plots.heatmaps.on_original(original, heat, crop=crop)
+            output.write(folder, Path(path), picture)

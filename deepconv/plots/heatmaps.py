@@ -45,11 +45,13 @@ def blended(images: Any, heat: np.ndarray) -> np.ndarray:
     return (1 - _OPACITY) * grey + _OPACITY * matplotlib.colormaps["inferno"](heat)[..., :3]
 
 
-def on_original(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+def on_original(image: np.ndarray, heat: np.ndarray, *, crop: bool = False) -> np.ndarray:
     """`blended`, as uint8, on an image of any size that was scaled to fit the model and its `heat`.
 
-    An image of over 2,048 pixels a side is reduced to that.
+    An image of over 2,048 pixels a side is reduced to that. With `crop`, the picture is the middle
+    of the image, which is all that the model saw.
     """
+    image = resize.without_margins(image, *heat.shape) if crop else image
     heat = resize.without_margins(heat[..., None], *image.shape[:2])
     image = resize.scaled(image, min(1, _LONGEST_SIDE / max(image.shape[:2])))
     heat = resize.resized(heat, *image.shape[:2])[..., 0]

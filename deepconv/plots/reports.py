@@ -110,7 +110,7 @@ def _model(model: Predictor) -> str:
 def _training(model: Predictor, evaluation: Evaluation | None) -> list[str]:
     histories = {f"net {n}": m.history for n, m in enumerate(model.members, 1) if m.history}
     pictures = [page.picture(lines.curves(histories), "Error by epoch")] if histories else []
-    if evaluation and len(model.members) > 1:
+    if evaluation and len(evaluation.member_errors) > 1:
         pictures.append(page.picture(errors.committee(evaluation), "Error by committee size"))
     text = "The training error is that of distorted images, so it can lie above the validation's."
     return [page.section("Training curves", text, *pictures)] if pictures else []

@@ -8,12 +8,12 @@ from PIL import Image
 import deepconv as dc
 
 
-def save_model(folder, notation):
+def save_model(folder, notation, **reading):
     """With kernels of ones, the evidence for the first class is the brightness."""
     net = dc.nets.parse(notation)
     variables = dc.nets.initialize(jax.random.key(0), net, np.ones((1, 32, 32, 3), np.float32))
     variables = jax.tree.map(lambda x: np.full(x.shape, x.ndim > 1, np.float32), variables)
-    dc.Model(net, variables, (32, 32, 3), ("=spot", "none")).save(folder)
+    dc.Model(net, variables, (32, 32, 3), ("=spot", "none"), reading=reading).save(folder)
     return folder
 
 
@@ -40,6 +40,18 @@ def test_the_heat_lies_on_the_original_and_broken_files_are_named(deepconv, phot
         assert picture.shape == (100, 300, 3)
         rows, columns = np.nonzero(picture[..., 0] - picture[..., 2] > 40)  # grey has no such gap
         np.testing.assert_allclose([rows.mean(), columns.mean()], [19.5, 249.5], atol=3)
+
+
+def test_a_model_that_crops_is_explained_on_the_part_that_it_saw(deepconv, tmp_path):
+    model, out = save_model(tmp_path / "model", "1C1-RELU-GAP-2N", crop=True), tmp_path / "heat"
+    pixels = np.zeros((100, 300, 3), np.uint8)
+    pixels[10:30, 170:190] = 255
+    Image.fromarray(pixels).save(tmp_path / "wide.png")
+    assert not deepconv("predict", model, tmp_path / "wide.png", "--heatmaps", out).failed
+    picture = np.asarray(Image.open(out / "wide.png")).astype(int)
+    assert picture.shape == (100, 100, 3)
+    rows, columns = np.nonzero(picture[..., 0] - picture[..., 2] > 40)
+    np.testing.assert_allclose([rows.mean(), columns.mean()], [19.5, 79.5], atol=3)
 
 
 def test_no_file_is_replaced(deepconv, photos, tmp_path):

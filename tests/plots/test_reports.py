@@ -121,3 +121,14 @@ def test_the_learning_curves_verdict_follows_its_evidence(curve, scored, verdict
 def test_a_curve_that_is_not_of_errors_is_refused():
     with pytest.raises(ValueError, match="error in percent"):
         learning_curves.section({0: 120}, 10)
+
+
+def test_a_committee_has_a_curve_only_if_its_members_were_scored(tmp_path):
+    data, net = dots(8), dc.nets.parse("2N")
+    variables = dc.nets.initialize(jax.random.key(0), net, np.ones((1, 12, 12, 1), np.float32))
+    model = dc.Model(net, variables, data.image_shape, CLASSES)
+    committee = dc.Committee([model, model])
+    for scored in model, committee:  # out of fold, each image is scored by one net
+        path = tmp_path / f"{len(scored.members)}.html"
+        dc.plots.report(path, committee, data, evaluation=dc.evaluate(scored, data))
+        assert ("Error by committee size" in path.read_text()) == (scored is committee)

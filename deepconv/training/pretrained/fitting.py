@@ -82,7 +82,7 @@ def fit_pretrained(
             model is the committee of those nets.
         committee: How many nets to average: fine-tuned ones, or else last layers from resampled
             images.
-        workdir: Gets the features, each step's result and the model. The same call resumes.
+        workdir: Gets each step's result and the model. The same call resumes.
         devices: As for `fit`.
         progress: Likewise.
         **settings: Fields of the fine-tuning's `Recipe`, as for `default_recipe`.

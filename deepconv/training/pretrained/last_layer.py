@@ -11,7 +11,7 @@ from deepconv.model import Model
 from deepconv.training.pretrained import backbone
 from deepconv.training.pretrained.logistic import Head
 from deepconv.training.pretrained.probing import Probe, Split
-from deepconv.training.pretrained.store import Arrays, Store
+from deepconv.training.pretrained.store import FEATURES, Arrays, Store
 
 IMAGES_IN_A_FILE = 128
 
@@ -87,7 +87,7 @@ class Fitter:
                 images = self._train.images[first : first + IMAGES_IN_A_FILE]
                 return {"features": backbone.features(self._model, images)}
 
-            found = self._store.kept(f"features-{first}", compute)["features"]
+            found = self._store.kept(f"{FEATURES}-{first}", compute)["features"]
             bar.update(len(found))
             return found
 

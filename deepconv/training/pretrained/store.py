@@ -18,6 +18,7 @@ from deepconv.training.distributed import messages
 from deepconv.training.runs import folders, identity
 
 STEPS = "transfer"
+FEATURES = "features"
 Arrays = dict[str, Any]
 
 
@@ -66,9 +67,12 @@ class Store:
         return _unpacked(messages.gather_bytes(content)[0])
 
     def save(self, model: Predictor) -> None:
+        """Deletes the features too: the folder will be passed on, and they describe each image."""
         with messages.together():
             if own := self._own:
                 model.save(own, overwrite=True)
+                for path in own.glob(f"{STEPS}/*{FEATURES}-*"):
+                    path.unlink()
 
     @property
     def _own(self) -> Path | None:
@@ -85,7 +89,7 @@ class Store:
                 )
             return
         if stored and stored.keys() == self.settings.keys():  # such a run as this, which diverged
-            shutil.rmtree(folder / STEPS)
+            shutil.rmtree(folder / STEPS, ignore_errors=True)  # a killed call may have done so
         if (folder / STEPS).exists():
             raise FileExistsError(f"{folder} already has a {STEPS!r}; choose another folder")
         if stored:

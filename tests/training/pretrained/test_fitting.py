@@ -38,6 +38,17 @@ def test_the_result_is_an_ordinary_calibrated_model(fitted, shades, tmp_path):
     assert dc.model.grad_cam(model, shades.images[:2]).max((1, 2)).tolist() == [1, 1]
 
 
+def test_a_finished_run_keeps_no_features_of_the_images(fitted):
+    assert [path.name for path in (fitted[0] / "transfer").iterdir()] == ["last-layer.npz"]
+
+
+def test_a_diverged_run_that_was_half_cleared_begins_again(fitted, published, shades, tmp_path):
+    (tmp_path / "run.json").write_bytes((fitted[0] / "run.json").read_bytes())
+    (tmp_path / "diverged").touch()
+    result = dc.fit_pretrained(KEY, published["resnet18"], shades, workdir=tmp_path)
+    assert result.penalty == fitted[1].penalty
+
+
 def test_a_finished_run_does_no_work_and_other_runs_are_refused(
     fitted, published, shades, monkeypatch
 ):

@@ -109,10 +109,13 @@ def run(options: argparse.Namespace) -> None:
     if options.committee and options.committee < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
-    ancestors = _ancestors(options, start)
+    teacher = _teacher(options)
+    ancestors = _ancestors(options, start, teacher)
     # A pretrained net takes any size and depth, until it has been trained on a user's images.
     like = None if start and _is_as_published(start) else start
-    form = _form(options, like, None if preprocessing else net)
+    form = _form(
+        options, like or (dc.load(teacher) if teacher else None), None if preprocessing else net
+    )
     splits = handler.read(options, like, **form)
     choice = starts.Choice(starts.NONE)
     if handler.name == "classify" and not task and starts.is_left_open(options):
@@ -251,19 +254,22 @@ def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") ->
     return handler
 
 
-def _ancestors(
-    options: argparse.Namespace, start: "dc.model.Predictor | None"
-) -> "dc.data.Seen | None":
-    """What the model to go on from and any teacher were trained on."""
+def _teacher(options: argparse.Namespace) -> str | None:
+    """The folder that --set names, if it names one."""
     from deepconv import overrides
 
-    teachers = [
-        overrides.read(change.partition("=")[2].strip(), str | None, "teacher")
-        for change in options.set
-        if overrides.name_of(change) == "teacher"
-    ]
+    for change in options.set:
+        if overrides.name_of(change) == "teacher":
+            return overrides.read(change.partition("=")[2].strip(), str | None, "teacher")
+    return None
+
+
+def _ancestors(
+    options: argparse.Namespace, start: "dc.model.Predictor | None", teacher: str | None
+) -> "dc.data.Seen | None":
+    """What the model to go on from and any teacher were trained on."""
     init = options.init if start and (start.seen or not _is_as_published(start)) else None
-    folders = [Path(folder).expanduser() for folder in (init, *teachers) if folder]
+    folders = [Path(folder).expanduser() for folder in (init, teacher) if folder]
     records = [seen for folder in folders if (seen := _seen_by(folder))]
     return dc.data.Seen.joined(records) if records else None
 
@@ -292,7 +298,7 @@ def _check_folder(out: Path) -> None:
 def _form(
     options: argparse.Namespace, start: "dc.model.Predictor | None", net: "dc.nets.Network | None"
 ) -> dict[str, Any]:
-    """The size, channels and scale that the flags, or else the model or the net, ask for."""
+    """The size, channels and scale that the flags, or else a model or the net, ask for."""
     shape = start.input_shape if start else net.input_shape if net else None
     return {
         "size": options.size or (shape and shape[:2]),

@@ -48,6 +48,11 @@ def write_evaluation(
     if options.report:
         dc.plots.report(options.report, model, data, overwrite=options.overwrite, **parts)
         return options.report
+    if not options.model.is_dir():
+        warnings.warn(
+            f"{options.model} has no folder for a report; give --report=FILE", stacklevel=1
+        )
+        return None
     path = options.model / f"evaluation-{data.fingerprint[:8]}.html"
     try:
         write_own(path, model, data, **parts)

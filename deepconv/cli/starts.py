@@ -51,9 +51,11 @@ def is_left_open(options: argparse.Namespace) -> bool:
     """Whether no flag names a start, or describes a net that is trained from nothing."""
     from deepconv import overrides
 
-    fields = {overrides.name_of(change).partition(".")[0] for change in options.set}
+    names = [*map(overrides.name_of, options.set)]
+    fields = {name.partition(".")[0] for name in names}
     distortions = map(overrides.name_of, overrides.split(",".join(options.distort or [])))
-    describes = options.net or options.preprocess or "crop" in distortions
+    crops = "crop" in distortions or "distort.crop" in names
+    describes = options.net or options.preprocess or crops
     return not (options.init or describes or fields.intersection(_FIELDS_OF_A_NEW_NET))
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 import deepconv as dc
 from deepconv.cli import starts
 from deepconv.training.presets import starts as presets
-from tests.interchange.helpers import weights_of, write
+from tests.interchange.helpers import IMAGES, weights_of, write
 
 QUICK = "--epochs=1", "--devices=1", "--distort=none"
 
@@ -72,7 +72,15 @@ def test_flags_of_training_ask_for_fine_tuning(deepconv, photos, timm, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "flag", ["--init=none", "--net=2N", "--preprocess=Histeq", "--set=net=2N", "--distort=crop=48"]
+    "flag",
+    [
+        "--init=none",
+        "--net=2N",
+        "--preprocess=Histeq",
+        "--set=net=2N",
+        "--distort=crop=48",
+        "--set=distort.crop=48",
+    ],
 )
 def test_flags_of_a_new_net_leave_nothing_to_choose(deepconv, photos, tmp_path, monkeypatch, flag):
     def fit(*_, start, **__):
@@ -163,3 +171,14 @@ def test_a_published_net_is_shown_and_reads_the_middle_of_files(deepconv, photos
     model.export(tmp_path / "model.onnx")
     metadata = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta()
     assert "rows and columns from its middle" in metadata.custom_metadata_map["resize"]
+
+
+def test_a_net_from_the_hub_gets_no_folder_for_its_report(deepconv, timm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = dc.load(timm)
+    monkeypatch.setattr(dc, "load", lambda _: model)
+    np.savez("data.npz", images=IMAGES, labels=[0, 1, 2])
+    result = deepconv("evaluate", "hf:timm/tiny", "data.npz")
+    assert "Error:" in result.out
+    assert "--report=FILE" in result.err
+    assert [path.name for path in tmp_path.iterdir()] == ["data.npz"]

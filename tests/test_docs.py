@@ -1,4 +1,4 @@
-"""Runs each page's Python blocks, top to bottom. A block fenced with a title is left out."""
+"""Runs each page's Python blocks, top to bottom. A block fenced as `py` is left out."""
 
 import os
 import re
@@ -30,7 +30,7 @@ SCRIPTS = {
 
 
 def test_blocks_keep_their_line_numbers():
-    page = '```python\na\n```\n```python title="not run"\nb\n```\n- item\n  ```python\n  c\n  ```\n'
+    page = '```python\na\n```\n```py\nb\n```\n- item\n  ```python\n  c\n  ```\n'
     assert script(page).splitlines() == ["", "a", "", "", "", "", "", "", "c"]
 
 

@@ -30,7 +30,7 @@ SCRIPTS = {
 
 
 def test_blocks_keep_their_line_numbers():
-    page = '```python\na\n```\n```py\nb\n```\n- item\n  ```python\n  c\n  ```\n'
+    page = "```python\na\n```\n```py\nb\n```\n- item\n  ```python\n  c\n  ```\n"
     assert script(page).splitlines() == ["", "a", "", "", "", "", "", "", "c"]
 
 

@@ -38,7 +38,7 @@ def accuracy(folder: Path, data: str, images: int) -> Iterator[Record]:
     if train.groups is not None:
         record["across_groups"] = int((train.groups != train.groups[firsts]).sum())
     seen, part = (
-        Seen.of(train),
+        Seen(train),
         train.take(np.random.default_rng(0).permutation(len(train))[:images]),
     )
     for name, how in CHANGES.items():

@@ -20,7 +20,7 @@ def conclude(
     """Prints the errors. The report is on the last set that is scored. Both repeat `note`."""
     import jax
 
-    key, seen = jax.random.key(0), dc.data.Seen.of(splits.train, ancestors)
+    key, seen = jax.random.key(0), dc.data.Seen(splits.train, ancestors)
     if isinstance(model, dc.Committee):
         _join_metrics(model, out)
     folds, sections = _out_of_fold(outcome)

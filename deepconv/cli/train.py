@@ -270,8 +270,7 @@ def _ancestors(
     """What the model to go on from and any teacher were trained on."""
     init = options.init if start and (start.seen or not _is_as_published(start)) else None
     folders = [Path(folder).expanduser() for folder in (init, teacher) if folder]
-    records = [seen for folder in folders if (seen := _seen_by(folder))]
-    return dc.data.Seen.joined(records) if records else None
+    return dc.data.Seen.joined(map(_seen_by, folders))
 
 
 def _seen_by(folder: Path) -> "dc.data.Seen | None":

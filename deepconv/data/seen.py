@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -44,14 +44,11 @@ class Seen:
         self._source, self._ancestors = source, [one for one in ancestors if one]
 
     @classmethod
-    def of(cls, data: Dataset, *ancestors: "Seen | None") -> "Seen":
-        """The examples of `data`, followed by those of the models that training started from."""
-        return cls(data, *ancestors)
-
-    @classmethod
-    def joined(cls, parts: "Sequence[Seen]") -> "Seen":
-        """All that any of `parts` has seen."""
-        return parts[0] if len(parts) == 1 else cls(np.empty((0, 3), np.uint64), *parts)
+    def joined(cls, parts: "Iterable[Seen | None]") -> "Seen | None":
+        """All that any of `parts` has seen; None if nothing is known of any."""
+        if not (known := [*dict.fromkeys(filter(None, parts))]):
+            return None
+        return known[0] if len(known) == 1 else cls(np.empty((0, 3), np.uint64), *known)
 
     @functools.cached_property
     def record(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import code_state, image, nets, ops
+from deepconv import code_state, image, nets
 from deepconv.model import compiled, features, placing
 from deepconv.model.inference import Inference
 from deepconv.model.model import Predictor
@@ -139,7 +139,7 @@ def _program(
     def run(variables: nets.Variables, raw: jax.Array, classes: jax.Array, key: Any) -> jax.Array:
         return method(model, layer, variables, image.to_float(raw, model.peak), classes, key)
 
-    return jax.jit(run, compiler_options=ops.compiler_options())
+    return jax.jit(run, compiler_options=model.net.compiler_options())
 
 
 def _gradients(

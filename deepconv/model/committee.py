@@ -36,8 +36,7 @@ class Committee(Predictor):
         if len({type(member.task) for member in self.members}) > 1:
             raise ValueError("the members were trained for different tasks; keep those of one")
         self.task, self.reading = first.task, first.reading
-        records = [*dict.fromkeys(member.seen for member in self.members if member.seen)]
-        self.seen = Seen.joined(records) if records else None
+        self.seen = Seen.joined(member.seen for member in self.members)
         licences = {member.licence for member in self.members if member.licence}
         self.licence = " AND ".join(sorted(licences)) or None
         palettes = [member.reading.get("palette", {}) for member in self.members]

@@ -86,7 +86,7 @@ class Predictor:
     def average(self, predictions: np.ndarray) -> np.ndarray:
         """What `predict` makes of one batch of `member_predictions`."""
         mean = predictions[0] if len(predictions) == 1 else predictions.mean(0)
-        return temperature.scaled(mean, self._mean_temperature)
+        return temperature.scaled(mean, self.mean_temperature)
 
     def with_temperature(self, temperature: float) -> Self:
         """The same weights, with other confidences. `deepconv.calibrate` chooses the value."""
@@ -148,7 +148,7 @@ class Predictor:
         classes = len(self.classes)
         picture = checks.checked_whole_image(picture, self.members[0].inference, classes)
         how: dict[str, Any] = {"symmetric": symmetric, "tile": tile, "precision": precision}
-        if {self.temperature, *(member.temperature for member in self.members)} == {1}:
+        if not self.is_calibrated:
             return scanning.scan([m.compiled for m in self.members], picture, classes, **how)
         each = [
             temperature.scaled(scanning.scan([m.compiled], picture, classes, **how), m.temperature)
@@ -188,7 +188,7 @@ class Predictor:
         }
         # Not with the members, which must stay equal to those in a committee's run folders.
         shared |= {"reading": dict(self.reading)} if self.reading else {}
-        shared |= {"temperature": self._mean_temperature} if self._mean_temperature != 1 else {}
+        shared |= {"temperature": self.mean_temperature} if self.mean_temperature != 1 else {}
         variables = [checks.converted(m.variables, m.inference) for m in self.members]
         shapes = checks.variable_shapes([m.inference for m in self.members], len(self.classes))
         weights.check_shapes(shapes, {n: x.shape for n, x in weights.named(variables).items()})
@@ -235,9 +235,7 @@ class Predictor:
         members = [export.Member(m.inference, m.variables, m.temperature) for m in self.members]
         extras = self.trained_for.export_metadata(self)
         extras |= {"licence": self.licence} if self.licence else {}
-        content = export.to_onnx(
-            members, self._mean_temperature, self.classes, self.reading, extras
-        )
+        content = export.to_onnx(members, self.mean_temperature, self.classes, self.reading, extras)
         figures = None
         if int8 is not None:
             content, figures = quantization.quantize(content, self.classes, self.seen, int8, test)
@@ -245,8 +243,13 @@ class Predictor:
         return figures
 
     @property
-    def _mean_temperature(self) -> float:
-        """That of the members' mean. A lone model's belongs to its one member."""
+    def is_calibrated(self) -> bool:
+        """Whether it or any member has a temperature other than 1."""
+        return any(each.temperature != 1 for each in (self, *self.members))
+
+    @property
+    def mean_temperature(self) -> float:
+        """The temperature of the members' mean. A lone model's belongs to its one member."""
         return 1.0 if isinstance(self, Model) else self.temperature
 
     def check_data(self, data: Dataset) -> None:

@@ -116,7 +116,7 @@ def quantize(
         Measured(len(file), _scored(np.array(own), test), len(test) / took)
         for file, own, took in zip(files, guesses, seconds, strict=True)
     )
-    changed, known = np.not_equal(guesses[0], guesses[1]), Seen.of(calibration, seen).covers(test)
+    changed, known = np.not_equal(guesses[0], guesses[1]), Seen(calibration, seen).covers(test)
     return files[1], Quantization(before, after, count, int(changed.sum()), int(known.sum()))
 
 

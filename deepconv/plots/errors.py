@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from deepconv.model import Evaluation
 from deepconv.plots import canvas, tiles
-from deepconv.tasks.intervals import error_interval
+from deepconv.tasks.intervals import share_interval
 
 MOST_CLASSES = 50
 """A confusion matrix of more classes shows only those that are confused most."""
@@ -140,10 +140,7 @@ def reliability(evaluation: Evaluation) -> Figure:
     many images it stands for.
     """
     counts, confidence, right = evaluation.reliability()
-    hits = (
-        np.arange(count) < round(count * share) for count, share in zip(counts, right, strict=True)
-    )
-    ends = np.array([error_interval(each, np.ones(len(each))) for each in hits]) / 100
+    ends = np.array([*map(share_interval, right, counts)]) / 100
     figure, axes = canvas.chart("confidence", "share of right answers")
     axes.plot([0, 1], [0, 1], color="0.6", linewidth=1)
     axes.vlines(confidence, *ends.T, linewidth=1)

@@ -3,10 +3,8 @@
 import math
 from collections.abc import Mapping
 
-import numpy as np
-
 from deepconv.plots import canvas, page
-from deepconv.tasks.intervals import error_interval
+from deepconv.tasks.intervals import share_interval
 
 
 def section(errors: Mapping[int, float], scored: int) -> str:
@@ -23,7 +21,7 @@ def section(errors: Mapping[int, float], scored: int) -> str:
             f" {{50: 12.5, 100: 8.0}} does; got {errors}"
         )
     counts, values = zip(*points, strict=True)
-    intervals = [_interval(error, scored) for error in values]
+    intervals = [share_interval(error / 100, scored) for error in values]
     figure, axes = canvas.chart("training images", "error (%)")
     axes.plot(counts, values, "o-", clip_on=False)
     axes.vlines(counts, *zip(*intervals, strict=True), linewidth=1)
@@ -33,10 +31,6 @@ def section(errors: Mapping[int, float], scored: int) -> str:
     axes.set_ylim(bottom=0)
     text = f"{_verdict(points, intervals[-1][1])} The bars are 95% intervals."
     return page.section("Would more images help?", text, page.picture(figure, "Learning curve"))
-
-
-def _interval(error: float, scored: int) -> tuple[float, float]:
-    return error_interval(np.arange(scored) < round(scored * error / 100), np.ones(scored))
 
 
 def _verdict(points: list[tuple[int, float]], highest_by_chance: float) -> str:

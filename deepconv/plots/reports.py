@@ -48,7 +48,7 @@ def report(
     if (sections := _SECTIONS.get(model.trained_for.kind)) is None:
         raise TypeError("an auto-encoder has no classes to report on; draw it with filters(model)")
     evaluation = evaluation or evaluate(model, data)
-    seen = Seen.of(train) if isinstance(train, Dataset) else train
+    seen = Seen(train) if isinstance(train, Dataset) else train
     seen = Seen(seen) if isinstance(seen, np.ndarray) else seen
     held_out = out_of_fold[0] if out_of_fold else None
     root = galleries.common_folder([data, seen.data if seen else None, held_out])
@@ -165,11 +165,10 @@ def _more_images(curve: Mapping[int, float] | None, scored: Dataset) -> list[str
 
 
 def _reliability(model: Predictor, evaluation: Evaluation) -> str:
-    calibrated = {model.temperature, *(member.temperature for member in model.members)} != {1}
     text = "On the diagonal, a confidence of 0.9 is right nine times in ten. " + (
         "The confidences were calibrated on held-out images; if those are the images scored here,"
         " expect a slightly larger gap on new ones."
-        if calibrated
+        if model.is_calibrated
         else "The confidences were not calibrated."
     )
     figure = page.picture(errors.reliability(evaluation), "Reliability diagram")

@@ -83,10 +83,10 @@ class Detect(PixelTask):
         scans = self.scan_each(model, data, how["precision"])
         return self.score(scans, data, threshold=model.threshold)
 
-    def score(self, scans: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
+    def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
         """Matches the peaks in the probabilities of each image with its objects."""
         scores, hits, objects = [], [], []
-        for probabilities, (mask, instances) in zip(scans, objects_of(data), strict=True):
+        for probabilities, (mask, instances) in zip(maps, objects_of(data), strict=True):
             peaks = find_peaks(probabilities, threshold=LOWEST_SCORE)
             counted = mask[peaks.y, peaks.x] >= 0
             scores.append(peaks.scores[counted])

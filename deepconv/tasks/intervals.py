@@ -54,6 +54,11 @@ def error_interval(
     return 100 * max(float(low), 0.0), 100 * min(float(high), 1.0)
 
 
+def share_interval(share: float, count: int) -> tuple[float, float]:
+    """`error_interval` for `count` independent images, of which a `share` from 0 to 1 is wrong."""
+    return error_interval(np.arange(count) < round(count * share), np.ones(count))
+
+
 def _wilson(rate: float, count: float) -> tuple[float, float]:
     extra = _Z**2 / count
     middle = (rate + extra / 2) / (1 + extra)

@@ -28,11 +28,11 @@ class Segment(PixelTask):
         data = palettes.matched(data, model)
         return self.score(self.scan_each(model, data, how["precision"]), data)
 
-    def score(self, scans: Iterable[np.ndarray], data: Dataset) -> "Segmentation":
+    def score(self, maps: Iterable[np.ndarray], data: Dataset) -> "Segmentation":
         """Compares the probabilities of each image with its mask."""
         count = len(data.classes)
         confusion, rand_errors, pixels, own = np.zeros(count * count, np.int64), [], [], []
-        for probabilities, mask in zip(scans, data.labels, strict=True):
+        for probabilities, mask in zip(maps, data.labels, strict=True):
             guess = probabilities.argmax(-1)
             confusion += np.bincount((mask * count + guess)[mask >= 0], minlength=count * count)
             pixels.append((np.sum((guess != mask) & (mask >= 0)), np.sum(mask >= 0)))

@@ -32,8 +32,7 @@ def continued(recipe: Recipe, source: Model, classes: int) -> Recipe:
 def seen_before(start: Predictor | None, recipes: Sequence[Recipe]) -> Seen | None:
     """The images that a run knows of through the model that it starts from, or its teachers."""
     models = start, *(recipe.teacher for recipe in recipes)
-    records = dict.fromkeys(m.seen for m in models if isinstance(m, Predictor) and m.seen)
-    return Seen.joined([*records]) if records else None
+    return Seen.joined(model.seen for model in models if isinstance(model, Predictor))
 
 
 def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> nets.Variables:

@@ -35,7 +35,7 @@ def test_copies_stay_on_one_side(noise, hows, shape):
 def test_distinct_digits_are_no_copies_and_their_copies_are_found():
     train, test = data.load("mnist_sample")
     assert len(set(train.units)) == len(train)
-    seen = Seen.of(train)
+    seen = Seen(train)
     assert not seen.covers(test).any()
     again = Dataset(np.stack([changed(one, 90) for one in train.images[:200]]), train.labels[:200])
     assert np.mean(seen.twins(again) == np.arange(200)) > 0.95
@@ -67,7 +67,7 @@ def test_images_with_masks_are_copies_whatever_they_were_padded_to(noise):
     assert dataset.units.tolist() == [0, 0, 2, 3]
     edges = [(0, 0), (0, 5), (0, 9)]
     padded = Dataset(np.pad(images, [*edges, (0, 0)]), np.pad(masks, edges, constant_values=-1))
-    assert Seen.of(dataset.take([3])).covers(padded).tolist() == [False, False, False, True]
+    assert Seen(dataset.take([3])).covers(padded).tolist() == [False, False, False, True]
     assert len(Detect().targets(dataset.take([0, 0, 3, 3]))[0]) == 2
 
 
@@ -76,7 +76,7 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
         save(f"{number}.png", image)
     table = save("t.csv", b"path,label,group\n0,a,P1\n1,a,\n2,a,p1\n3,a,")
     every, larger = data.load(table)[0], data.load(table, size=48)[0]
-    seen = Seen.of(every.take([0, 1]))
+    seen = Seen(every.take([0, 1]))
     assert seen.covers(larger).tolist() == [True, True, True, False]
     seen.save(folder := tmp_path / "model")
     assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
@@ -86,7 +86,7 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
 @pytest.mark.parametrize("groups", [list("112233"), [1, 1, 2, 2, 3, 3]])
 def test_a_group_is_known_by_its_images_and_not_by_its_name(noise, groups):
     first, images = noise(2, 6, 8, 8, 1)
-    seen = Seen.of(Dataset(first, [0] * 6, groups=groups))
+    seen = Seen(Dataset(first, [0] * 6, groups=groups))
     assert not seen.covers(Dataset(images, [0] * 6, groups=groups)).any()
     images[2] = first[0]
     assert np.flatnonzero(seen.covers(Dataset(images, [0] * 6, groups=groups))).tolist() == [2, 3]
@@ -115,8 +115,8 @@ def test_a_fixed_cameras_frames_of_one_class_can_be_held_out(noise):
 @pytest.mark.parametrize("how", [90, 60, 0.75, 1.5])
 def test_a_saved_record_knows_the_copies_of_every_ancestors_images(tmp_path, noise, how):
     images, labels = noise(60, 32, 32, 3), np.arange(60) % 2
-    Seen.of(Dataset(images[:20], labels[:20])).save(tmp_path)
-    Seen.of(Dataset(images[10:40], labels[10:40]), Seen.load(tmp_path)).save(tmp_path)
+    Seen(Dataset(images[:20], labels[:20])).save(tmp_path)
+    Seen(Dataset(images[10:40], labels[10:40]), Seen.load(tmp_path)).save(tmp_path)
     seen, again = Seen.load(tmp_path), np.stack([changed(image, how) for image in images])
     assert len(seen.record) == 40
     assert seen.covers(Dataset(again, labels)).tolist() == [True] * 40 + [False] * 20
@@ -131,7 +131,7 @@ def test_a_record_of_exact_hashes_alone_opens(tmp_path, noise):
 def test_nothing_is_read_until_the_record_is_needed(noise, monkeypatch):
     monkeypatch.delattr(copies, "hashes")
     dataset = Dataset(noise(3, 8, 8, 1), [0, 1, 0])
-    Seen.of(dataset, Seen.of(dataset))
+    Seen(dataset, Seen(dataset))
     assert "signatures" not in vars(dataset)
 
 
@@ -145,7 +145,7 @@ def test_the_bits_of_a_record_do_not_predict_the_image_as_signs_of_coefficients_
         weights = np.linalg.lstsq(bits[:4000], shapes[:4000])[0]
         return 1 - np.var(bits[4000:] @ weights - shapes[4000:]) / np.var(shapes[4000:])
 
-    stored = np.unpackbits(Seen.of(digits).record[:, 1:].copy().view(np.uint8), axis=1)
+    stored = np.unpackbits(Seen(digits).record[:, 1:].copy().view(np.uint8), axis=1)
     assert explained(stored) < 0.01 < 0.6 < explained(shapes > 0)
 
 

@@ -60,7 +60,7 @@ def test_it_scores_other_images_than_it_calibrates_on_and_counts_those_seen(tmp_
     model = untrained("3N")
     figures = model.export(tmp_path / "a.onnx", int8=DATA)
     assert (figures.calibrated, figures.int8.result.count, figures.seen) == (30, 30, 0)
-    model = dataclasses.replace(model, seen=dc.data.Seen.of(DATA))
+    model = dataclasses.replace(model, seen=dc.data.Seen(DATA))
     assert "30 were used in training" in str(model.export(tmp_path / "b.onnx", int8=DATA))
 
 

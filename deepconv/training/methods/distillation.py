@@ -71,10 +71,9 @@ def teacher_for(data: Dataset, model: Predictor, *, temperature: float, weight: 
             f"the teacher lacks {len(unknown)} of the data's classes, such as {unknown[0]!r}; its"
             f" own begin {model.classes[:5]}. Classes are matched by name, so name them alike"
         )
-    of_mean = 1.0 if model in model.members else model.temperature
     return Teacher(
         tuple(member.inference for member in model.members),
-        (*(member.temperature for member in model.members), of_mean),
+        (*(member.temperature for member in model.members), model.mean_temperature),
         tuple(columns[name] for name in data.classes),
         temperature,
         weight,

@@ -114,7 +114,7 @@ def fit_pretrained(
             nets = [backbone.with_head(model, head) for head in heads]
         else:
             nets = [backbone.with_head(model, layer.head)]
-        seen = Seen.of(train, known)
+        seen = Seen(train, known)
         nets = [dataclasses.replace(net, seen=seen) for net in nets]
         result = (Committee(nets) if committee or nets[1:] else nets[0]).with_temperature(best)
         store.save(result)

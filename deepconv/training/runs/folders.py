@@ -18,7 +18,8 @@ CHECKPOINTS = "checkpoints"
 MEMBERS = "members"
 FOLDS = "folds"
 DIVERGED = "diverged"
-_INNER_RUNS = f"{MEMBERS}/*/{IDENTITY}", f"{FOLDS}/*/{MEMBERS}/*/{IDENTITY}"
+_MEMBER_RUNS = f"{MEMBERS}/*/{IDENTITY}"
+_FOLD_RUNS = f"{FOLDS}/*/{_MEMBER_RUNS}"
 _LOCK = ".training.lock"
 
 
@@ -50,7 +51,7 @@ def locked(folder: Path) -> Iterator[None]:
 def stored_identity(folder: Path) -> dict[str, Any] | None:
     """That of the run in `folder`, if it has one. Refuses a folder that holds other work."""
     if not (folder / IDENTITY).exists():
-        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, *_INNER_RUNS):
+        for name in (storage.DESCRIPTION, storage.WEIGHTS, METRICS, _MEMBER_RUNS, _FOLD_RUNS):
             if found := next(folder.glob(name), None):
                 raise FileExistsError(
                     f"{folder} already has a {found.relative_to(folder)}; choose another folder"
@@ -70,7 +71,7 @@ def write_identity(folder: Path, identity: dict[str, Any]) -> None:
 
 def mark_diverged(folder: Path) -> None:
     """Lets other settings take over the folder of a run or a committee, if it holds results."""
-    if (folder / IDENTITY).exists() or any(folder.glob(f"{MEMBERS}/*/{IDENTITY}")):
+    if (folder / IDENTITY).exists() or any(folder.glob(_MEMBER_RUNS)):
         (folder / DIVERGED).touch()
 
 
@@ -119,12 +120,12 @@ def of_fold(folder: Path, number: int) -> Path:
 
 def holds_run(folder: Path) -> bool:
     """Whether a net, a committee or a cross-validation has begun to train in `folder`."""
-    return any(any(folder.glob(name)) for name in (IDENTITY, *_INNER_RUNS))
+    return any(any(folder.glob(name)) for name in (IDENTITY, _MEMBER_RUNS, _FOLD_RUNS))
 
 
 def claim_for_folds(folder: Path, count: int) -> None:
     """Refuses a folder that holds other work than a cross-validation with `count` folds."""
-    if not any(folder.glob(_INNER_RUNS[1])):
+    if not any(folder.glob(_FOLD_RUNS)):
         if stored_identity(folder) is not None:
             raise FileExistsError(f"{folder} already holds a run; choose another folder")
     elif (stored := files.read_json(folder / FOLDS / "count.json")) != count:
@@ -141,7 +142,7 @@ def committee_size(folder: Path) -> int:
         ours = bool(members) and sources == [[member] for member in members]
     else:
         ours = not (folder / storage.WEIGHTS).exists() or (folder / MEMBERS).is_dir()
-    if not ours or (folder / IDENTITY).exists() or any(folder.glob(_INNER_RUNS[1])):
+    if not ours or (folder / IDENTITY).exists() or any(folder.glob(_FOLD_RUNS)):
         raise FileExistsError(
             f"{folder} already holds a run or a model that is not made of the nets in"
             f" {folder / MEMBERS}; choose another folder, or move that model's files away"

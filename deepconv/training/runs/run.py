@@ -274,7 +274,7 @@ class Run:
             task=self.recipe.task.for_model(),
             reading=self._given.reading,
             licence=start.licence if start else None,
-            seen=self.shared.get((Seen, ancestors), lambda: Seen.of(self._given, ancestors)),
+            seen=self.shared.get((Seen, ancestors), lambda: Seen(self._given, ancestors)),
         )
 
     def final_model(self, variables: nets.Variables) -> Model:

@@ -56,7 +56,7 @@ def test_it_is_said_when_what_was_seen_leaves_nothing_to_hold_out():
     images = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 1), np.uint8)
     data = dc.data.Dataset(images, np.arange(20) % 2)
     with pytest.warns(UserWarning, match="nothing is held out.* 20 of these 20"):
-        assert dc.training.hold_out(data, seen=dc.data.Seen.of(data)) == (data, None)
+        assert dc.training.hold_out(data, seen=dc.data.Seen(data)) == (data, None)
 
 
 @pytest.mark.parametrize(

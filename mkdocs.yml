@@ -16,6 +16,7 @@ nav:
       - own-images.md
       - pretrained.md
       - segmentation.md
+      - annotations.md
       - evaluation.md
       - report.md
       - export.md

@@ -49,6 +49,7 @@ setup(
     include_package_data=True,
     install_requires=[
         "absl-py",
+        "contourpy",
         "filelock",
         "flax>=0.12",
         "grain>=0.2.15",
@@ -66,6 +67,7 @@ setup(
         "pillow>=11.3",
         "platformdirs",
         "requests",
+        "roifile>=2026.2.10",
         "safetensors",
         "scipy",
         "tensorflow-datasets>=4.9.7",

@@ -16,6 +16,7 @@ TEST = [
     "onnxruntime",
     "opencv-python-headless",
     "psutil",
+    "pycocotools",
     "pytest",
     "pytest-xdist",
     "scikit-image",

@@ -8,7 +8,8 @@ from pathlib import Path
 DATA_HELP = (
     "a folder with a folder per class (or with train, validation and test folders of those), a CSV"
     " file of paths and labels, an .npz file, a name such as mnist, or tfds:NAME; to segment or"
-    " detect, a folder of images and masks, or a CSV file of points"
+    " detect, a folder of images with masks, dot images or the files of Fiji, QuPath, LabelMe, COCO"
+    " or Pascal VOC, or a CSV file of points"
 )
 
 
@@ -34,7 +35,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ignore",
         metavar="VALUE",
-        help="leave out this value or #colour of masks (default: the model's, else none)",
+        help="leave out this value, #colour or class of labels (default: the model's, else none)",
     )
     parser.add_argument(
         "--radius",

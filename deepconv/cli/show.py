@@ -1,6 +1,7 @@
 """Describe a model or a data set."""
 
 import argparse
+import dataclasses
 import io
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,8 @@ EXAMPLES = """
 _MOST_CLASSES_LISTED = 100
 _MOST_CLASSES_DRAWN = 30
 _IMAGES_OF_A_CLASS = 12
+_LABELLED_IMAGES = 4
+_LARGEST_DRAWN_WHOLE, _PART_DRAWN = 2048, 512
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +59,7 @@ def run(options: argparse.Namespace) -> None:
         handler = tasks.HANDLERS[options.task or tasks.of_files(options.data)]
         tasks.check_flags(options, handler)
         splits = handler.read(options)
-        facts.show(facts.of_data(splits))
+        facts.show(facts.of_data(splits) | _of_labels(splits))
         _show_classes(splits)
         figure = options.png and _samples(splits.train)
     if figure:
@@ -64,6 +67,22 @@ def run(options: argparse.Namespace) -> None:
         figure.savefig(picture, format="png")
         files.write_new(options.png, picture.getvalue(), overwrite=options.overwrite)
         print(f"\nWrote {options.png}")
+
+
+def _of_labels(splits: "dc.data.Splits") -> dict[str, str]:
+    """The groups and the pixels that count, in each split of whole images."""
+    import numpy as np
+
+    if splits.train.labels.ndim == 1:
+        return {}
+    parts = {name: part for name, part in splits._asdict().items() if part}
+    groups = [f"{len(set(p.groups)):,} {name}" for name, p in parts.items() if p.groups is not None]
+    shares = {name: np.mean(part.labels >= 0) for name, part in parts.items()}
+    labelled = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
+    return {
+        "Groups": ", ".join(groups),
+        "Pixels used": labelled if min(shares.values()) < 1 else "",
+    }
 
 
 def _show_classes(splits: "dc.data.Splits") -> None:
@@ -89,9 +108,15 @@ def _class_counts(data: "dc.data.Dataset") -> "np.ndarray":
 
     labels = data.labels
     if data.instances is not None:
-        one_pixel_each = (np.unique(own, return_index=True)[1] for own in data.instances)
-        labels = np.concatenate([*map(np.take, labels, one_pixel_each)])
+        labels = np.concatenate([*map(_classes_of_objects, labels, data.instances)])
     return np.bincount(labels[labels >= 0], minlength=len(data.classes))
+
+
+def _classes_of_objects(labels: "np.ndarray", instances: "np.ndarray") -> "np.ndarray":
+    import numpy as np
+
+    is_object = instances > 0
+    return labels[is_object][np.unique(instances[is_object], return_index=True)[1]]
 
 
 def _show_model(model: "dc.model.Predictor") -> None:
@@ -125,9 +150,39 @@ def _samples(data: "dc.data.Dataset") -> "Figure":
     import numpy as np
 
     if data.labels.ndim > 1:
-        return dc.plots.labelled(data)
+        return dc.plots.labelled(_close_up(_varied(data)), count=_LABELLED_IMAGES)
     rows = {
         data.classes[label]: data.images[np.flatnonzero(data.labels == label)[:_IMAGES_OF_A_CLASS]]
         for label in np.unique(data.labels)[:_MOST_CLASSES_DRAWN]
     }
     return dc.plots.sheet(rows)
+
+
+def _varied(data: "dc.data.Dataset") -> "dc.data.Dataset":
+    """A few images: first those that show a class which no earlier one does."""
+    import numpy as np
+
+    firsts: dict[int, int] = {}
+    for index, mask in enumerate(data.labels):
+        firsts = dict.fromkeys(np.unique(mask[mask > 0]).tolist(), index) | firsts
+    rows = dict.fromkeys([*sorted(firsts.values()), *range(len(data))])
+    return data.take(list(rows)[:_LABELLED_IMAGES])
+
+
+def _close_up(data: "dc.data.Dataset") -> "dc.data.Dataset":
+    """Of slides whose objects would be too small to see, the square that holds most edges."""
+    import numpy as np
+
+    if data.instances is None or max(data.image_shape[:2]) <= _LARGEST_DRAWN_WHOLE:
+        return data
+    height, width = (min(size, _PART_DRAWN) for size in data.image_shape[:2])
+    tops = range(0, data.image_shape[0] - height + 1, height)
+    lefts = range(0, data.image_shape[1] - width + 1, width)
+    squares = [np.s_[top : top + height, left : left + width] for top in tops for left in lefts]
+    best = [max(squares, key=lambda at: np.count_nonzero(np.diff(n[at]))) for n in data.instances]
+    images, labels, instances = (
+        np.stack([whole[index][square] for index, square in enumerate(best)])
+        for whole in (data.images, data.labels, data.instances)
+    )
+    print(f"\nThe picture shows {height}x{width} pixels of each image.")
+    return dataclasses.replace(data, images=images, labels=labels, instances=instances)

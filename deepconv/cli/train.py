@@ -245,7 +245,8 @@ def _handler(options: argparse.Namespace, start: "dc.model.Predictor | None") ->
     if handler.name == "classify" and (seeming := tasks.of_files(options.data)) != "classify":
         found = {
             "segment": "images and their masks. Train with --task=segment or --task=detect",
-            "detect": "points. Train with --task=detect",
+            "detect": "points, boxes or outlines. Train with --task=detect, or --task=segment for"
+            " areas",
         }
         raise ValueError(
             f"{options.data} seems to hold {found[seeming]}; or with --task=classify, if each"

@@ -125,8 +125,10 @@ def load_masks(
     Args:
         source: A name in `CATALOGUE`, an `.npz` file, or a folder in which `images/1.png` has the
             mask `masks/1.png`, or `1.png` has `1_mask.png`. It may hold train, validation and test
-            folders. Each value, palette index or colour of the mask files is a class.
-        ignore: The value, or a colour such as "#ff00ff", of the pixels to leave out.
+            folders. Each value, palette index or colour of the mask files is a class. In place of
+            masks it may hold the files of Fiji, QuPath, LabelMe, COCO or Pascal VOC; or be one.
+        ignore: The value, or a colour such as "#ff00ff", of the pixels to leave out; or the class
+            of such shapes.
         data_dir: As for `load_splits`.
         maps: Likewise.
         peak: Likewise.
@@ -153,8 +155,9 @@ def load_objects(
 
     Args:
         source: As for `load_masks`, with masks that are 0 for the background and either number
-            the objects or leave gaps between them. Or a CSV file of `path`, `x`, `y` and perhaps
-            `label`, in which a line with a path alone is an image without objects.
+            the objects or leave gaps between them. Or images with dot images, such as `1_dots.png`,
+            or with Cell Counter's files. Or a CSV file of `path`, `x`, `y` and perhaps `label`, in
+            which a line with a path alone is an image without objects.
         radius: A point stands for the pixels this near, unless another point is nearer. By
             default 6.
         ignore: As for `load_masks`.

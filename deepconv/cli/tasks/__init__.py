@@ -28,11 +28,18 @@ def of_files(source: str) -> str:
     """The task that a user's files seem to be labelled for; "classify" for any other source."""
     path = Path(source)
     is_table = path.suffix.lower() in dc.data.loading.TABLE_SUFFIXES
-    if dc.data.sets.catalogue.find(source) or not (is_table or path.is_dir()):
+    annotations = dc.data.annotations
+    if dc.data.sets.catalogue.find(source) or not path.exists():
         return "classify"
-    if path.is_dir() and dc.data.annotations.pairs.are_images_and_masks(path):
+    has_shapes = annotations.tools.holds_labels(path)
+    kind = annotations.pairs.kind_of_masks(path) if path.is_dir() else None
+    if kind == "masks" and (not has_shapes or annotations.pairs.has_masks(path)):
         return "segment"
-    points = dc.data.annotations.points
+    if kind or (has_shapes and not (path.is_dir() and _has_classes(path))):
+        return "detect"
+    if not (is_table or path.is_dir()):
+        return "classify"
+    points = annotations.points
     table = points.table_of(path)
     if not (table and points.holds_points(table)):
         return "classify"
@@ -57,4 +64,6 @@ def _has_classes(folder: Path) -> bool:
             listings = dc.data.sources.folders.list_folder(folder)
     except ValueError:
         return False
-    return any(len(set(listing.labels)) > 1 for listing in listings.values())
+    names = [set(listing.labels) for listing in listings.values()]
+    names_images = dc.data.annotations.pairs.names_images
+    return any(len(own) > 1 and not any(map(names_images, own)) for own in names)

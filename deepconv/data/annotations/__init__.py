@@ -1,1 +1,1 @@
-"""Whole images with masks, points or boxes."""
+"""Whole images with masks, points, boxes or outlines."""

@@ -134,6 +134,14 @@ def as_objects(
     return [np.where(skip, -1, numbers) for numbers, skip in zip(chosen, skipped, strict=True)]
 
 
+def outside(field: Mask) -> np.ndarray:
+    """The pixels that a mask of a field of view leaves out: the black or transparent ones."""
+    (sharp,) = without_blends([field])
+    if len(np.unique(_colours(sharp.distinct))) > 2:
+        raise ValueError("a field of view has two values: black outside, and any other inside")
+    return _colours(sharp) <= 0
+
+
 def legend(masks: Sequence[Mask]) -> Legend:
     """What the values of `masks` look like."""
     if palette := _shared_palette(masks):

@@ -1,10 +1,43 @@
 """Objects as numbered areas of an image."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from deepconv.data.dataset import Dataset
+
+_PIXELS_AT_ONCE = 1 << 22  # A distance transform takes some 40 bytes for each.
+
+
+class Marks(NamedTuple):
+    """The objects of an image that are known by their places, and not by their outlines.
+
+    Attributes:
+        places: (count, 2): the row and column of each.
+        labels: (count,): the class of each, or -1 for one to leave out.
+        sizes: (count, 2): the height and width of each one's box; 0 for a point.
+        crowds: The pixels in which there may be further objects, if there are any.
+    """
+
+    places: np.ndarray
+    labels: np.ndarray
+    sizes: np.ndarray
+    crowds: np.ndarray | None = None
+
+    def as_discs(
+        self, shape: tuple[int, ...], radius: float, left_out: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The class and the object of each pixel. A place that is `left_out` gets no disc."""
+        places, classes = self.places, self.labels
+        if left_out is not None:
+            is_kept = (classes < 0) | ~left_out[tuple(places.T)]
+            places, classes = places[is_kept], classes[is_kept]
+        numbers = discs(shape, places, radius)
+        labels = np.append(0, classes).astype(np.int32)[numbers]
+        if self.crowds is not None:
+            labels[self.crowds & (labels == 0)] = -1
+        return labels, numbers
 
 
 def regions(mask: np.ndarray) -> np.ndarray:
@@ -29,12 +62,18 @@ def discs(shape: tuple[int, ...], points: np.ndarray, radius: float) -> np.ndarr
     """Numbers the pixels within `radius` of a (row, column) point after the nearest, from 1."""
     from scipy import ndimage
 
-    numbers = np.zeros(shape, np.int32)
-    if not len(points):
-        return numbers
-    numbers[tuple(points.T)] = np.arange(1, len(points) + 1)
-    distance, nearest = ndimage.distance_transform_edt(numbers == 0, return_indices=True)
-    return np.where(distance <= radius, numbers[tuple(nearest)], 0)
+    points = np.reshape(points, (-1, 2))
+    numbers, margin = np.zeros(shape, np.int32), int(radius)
+    step = max(_PIXELS_AT_ONCE // shape[1], 2 * margin, 1)
+    for top in range(0, shape[0], step):
+        start, stop = max(top - margin, 0), min(top + step + margin, shape[0])
+        if (near := np.flatnonzero((start <= points[:, 0]) & (points[:, 0] < stop))).size:
+            seeds = np.zeros((stop - start, shape[1]), np.int32)
+            seeds[points[near, 0] - start, points[near, 1]] = near + 1
+            distance, nearest = ndimage.distance_transform_edt(seeds == 0, return_indices=True)
+            strip = np.where(distance <= radius, seeds[tuple(nearest)], 0)
+            numbers[top : top + step] = strip[top - start :][:step]
+    return numbers
 
 
 def are_dots(numbered: Sequence[np.ndarray], radius: float | None) -> bool:
@@ -44,13 +83,19 @@ def are_dots(numbered: Sequence[np.ndarray], radius: float | None) -> bool:
     return bool(areas.any() and np.median(areas[areas > 0]) <= largest)
 
 
-def grown(numbers: np.ndarray, radius: float) -> np.ndarray:
-    """Puts a disc round the middle of each numbered object. Pixels of -1 stay so."""
-    from scipy import ndimage
+def as_marks(numbers: np.ndarray) -> Marks:
+    """The middle of each numbered dot."""
+    places = np.rint(centres(numbers)).astype(int)
+    return Marks(places, np.ones(len(places), np.int32), np.zeros(places.shape))
 
-    middles = ndimage.center_of_mass(numbers > 0, numbers, np.unique(numbers[numbers > 0]))
-    points = np.rint(middles).astype(int).reshape(-1, 2)
-    return np.where(numbers < 0, -1, discs(numbers.shape, points, radius))
+
+def centres(numbers: np.ndarray) -> np.ndarray:
+    """(count, 2): the mean row and column of each numbered object, in the order of the numbers."""
+    rows, columns = np.nonzero(numbers > 0)
+    own = numbers[rows, columns]
+    areas = np.bincount(own)
+    sums = np.stack([np.bincount(own, at) for at in (rows, columns)], 1)
+    return sums[areas > 0] / areas[areas > 0, None]
 
 
 def objects_of(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,9 +1,12 @@
 """Pairs images with their masks, by name."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from deepconv.data.annotations import tools
 from deepconv.data.io import files
 from deepconv.data.names import class_name, listed, split_folders, split_named
 
@@ -13,52 +16,125 @@ _MASK = f"{_OBJECTS}|{_CLASSES}"
 # What Cellpose writes beside its masks.
 _BY_PRODUCT = r".+_(?:flows|outlines|cp_output|dp|cellprob)"
 _IMAGE = r"(?:(?:jpeg)?image|img|raw|original|input|picture|photo)s?"
+_FIELD = r"fov|fields?[-_ ]?of[-_ ]?view"
+# These words are common in the names of images too, so they count only if the others do not pair.
+_DOTS = r"(?:dot|point|marker|centre|center)s?"
+_MANUAL = r"(?<=\d_)manual[12]|(?:(?:1st|2nd)[-_ ]?)?manual"
+_SECOND_OPINION = r"2nd[-_ ]?manual|manual2"
+_ANY_MASK = f"{_MASK}|{_DOTS}|{_MANUAL}"
+_ANY_WORD = f"{_ANY_MASK}|{_IMAGE}|{_FIELD}|cells?|train(?:ing)?|test"
 
 
-def pair_files(root: Path, objects: bool = False) -> list[tuple[str, Path, Path]]:
-    """The split, image and mask of each example. Without split folders, all are "train".
+class Pair(NamedTuple):
+    """The files of an example.
 
-    A mask lies in a folder such as `masks`, or has a name such as `1_mask.png`. Where an image has
-    a mask of classes and one of objects, `objects` picks between them.
+    Attributes:
+        split: Without split folders, "train".
+        field: A mask of the field of view, outside which nothing is labelled.
+        has_dots: Whether `mask` is named as an image of dots.
     """
-    found: dict[tuple[str, ...], tuple[list[Path], list[Path]]] = {}
-    paths = [*map(Path, files.images_under(root))]
-    for path, split in zip(paths, splits_of(paths, root), strict=True):
-        names = _names(path, root)
-        *folders, stem = (_word(f"{_MASK}|{_IMAGE}").sub("", name).strip("-_. ") for name in names)
-        key = (split, *filter(None, folders), stem)
-        found.setdefault(key, ([], []))[_is_named(_MASK, path, root)].append(path)
-    if not any(masks for _, masks in found.values()):
+
+    split: str
+    image: Path
+    mask: Path
+    field: Path | None = None
+    has_dots: bool = False
+
+
+def pair_files(root: Path, objects: bool = False) -> list[Pair]:
+    """Finds each image's mask, in a folder such as `masks` or by a name such as `1_mask.png`.
+
+    Where an image has a mask of classes and one of objects, `objects` picks between them.
+    """
+    paths = [*map(Path, files.images_under(root, beside=tools.SUFFIXES))]
+    paths, fields = apart_from_fields(paths, root)
+    if not any(_is_named(_ANY_MASK, path, root) for path in paths):
         raise ValueError(
-            f"{root} has no masks. Put images/1.png beside masks/1.png, or 1.png beside "
-            "1_mask.png. For points, give their CSV file."
+            f"{root} has no masks, and no label files of {tools.NAMES}. Put images/1.png beside "
+            "masks/1.png, or 1.png beside 1_mask.png. For points, give their CSV file."
         )
+    examples, problems = _paired(paths, root, objects, widely=False)
+    if problems and len((wider := _paired(paths, root, objects, widely=True))[1]) < len(problems):
+        examples, problems = wider
+    heading = f"Each image in {root} needs one mask of its name; blank, if it shows nothing:"
+    files.refuse(heading, problems)
+    return [pair._replace(field=fields.get(pair.image, pair.field)) for pair in examples]
+
+
+def apart_from_fields(paths: list[Path], root: Path) -> tuple[list[Path], dict[Path, Path]]:
+    """The files that are not masks of a field of view, and the field of each that has one.
+
+    Images are often called `fov_1.png`, so a field is the one of its name that says "fov" most.
+    """
+    counts = {path: len(word(_FIELD).findall("/".join(_names(path, root)))) for path in paths}
+    fields: dict[Path, Path] = {}
+    for alike in _by_name(paths, root, _ANY_WORD).values() if any(counts.values()) else ():
+        *others, last = sorted(alike, key=counts.__getitem__)
+        if others and counts[last] > counts[others[-1]]:
+            fields |= dict.fromkeys(others, last)
+    taken = set(fields.values())
+    return [path for path in paths if path not in taken], fields
+
+
+def is_named_as_field(path: Path) -> bool:
+    """Whether a file or its folder says that it is a field of view."""
+    return _is_named(_FIELD, path, path.parent.parent)
+
+
+def names_images(folder: str) -> bool:
+    """Whether a folder's name, such as "JPEGImages", says only that it holds the images."""
+    return bool(re.fullmatch(_IMAGE, folder.casefold()))
+
+
+def _paired(
+    paths: list[Path], root: Path, objects: bool, *, widely: bool
+) -> tuple[list[Pair], list[str]]:
+    """The examples, and a line for each name that has not one image and one mask."""
+    kind, words = (_ANY_MASK, _ANY_WORD) if widely else (_MASK, f"{_MASK}|{_IMAGE}")
+
+    def named(pattern: str, some: list[Path]) -> list[Path]:
+        return [path for path in some if _is_named(pattern, path, root)]
+
     examples, problems = [], []
-    for (split, *_, stem), (images, masks) in found.items():
+    for (split, *_, stem), alike in _by_name(paths, root, words).items():
+        masks, field = named(kind, alike), None
+        images = [path for path in alike if path not in masks]
+        if widely and (manual := named(_MANUAL, masks)):
+            # In sets of retinas, "mask" is the field of view, and the first annotator counts.
+            if len(others := [path for path in masks if path not in manual]) == 1:
+                masks, field = manual, others[0]
+            masks = [path for path in masks if path not in named(_SECOND_OPINION, manual)] or masks
         masks = [path for path in masks if _is_named(_OBJECTS, path, root) == objects] or masks
         if len(images) == len(masks) == 1:
-            examples.append((split, images[0], masks[0]))
+            has_dots = bool(named(_DOTS, masks)) and not named(_DOTS, images)
+            examples.append(Pair(split, images[0], masks[0], field, has_dots))
         elif masks or not re.fullmatch(_BY_PRODUCT, stem):
             lack = "no mask" if not masks else "no image" if not images else "one name"
-            problems.append(f"{listed([str(p.relative_to(root)) for p in images + masks])}: {lack}")
-    if problems:
-        raise ValueError(
-            "\n  ".join(
-                [f"Each image in {root} needs one mask of its name; blank, if it shows nothing:"]
-                + problems[:20]
-                + [f"and {len(problems) - 20:,} more"] * (len(problems) > 20)
+            hint = "; if one is a field of view, name it 'fov'" * (
+                len(images) == len(masks) - 1 > 0
             )
-        )
-    return examples
+            names = [str(path.relative_to(root)) for path in images + masks]
+            problems.append(f"{listed(names)}: {lack}{hint}")
+    return examples, problems
+
+
+def _by_name(paths: list[Path], root: Path, words: str) -> dict[tuple[str, ...], list[Path]]:
+    """The files of each split, folder and name, once `words` are taken out of those."""
+    found = defaultdict(list)
+    for path, split in zip(paths, splits_of(paths, root), strict=True):
+        *folders, stem = (word(words).sub("", name).strip("-_. ") for name in _names(path, root))
+        found[split, *filter(None, folders), stem].append(path)
+    return found
 
 
 def has_masks(root: Path) -> bool:
     """Whether any file under `root` is named as a mask."""
-    return any(_is_named(_MASK, Path(path), root) for path in files.images_under(root))
+    paths = files.images_under(root, beside=tools.SUFFIXES)
+    return any(_is_named(_MASK, Path(path), root) for path in paths)
 
 
-def are_images_and_masks(root: Path) -> bool:
-    """Whether a folder holds images and their masks, rather than classes such as `no_mask`.
+def kind_of_masks(root: Path) -> str | None:
+    """Whether a folder's images have "masks" or "dots"; None for classes such as `no_mask`.
 
     Only a few folders are listed before all files are paired, since most sets have no masks.
     """
@@ -70,13 +146,13 @@ def are_images_and_masks(root: Path) -> bool:
         if len(names) == 2 and all(
             any(re.fullmatch(kind, name) for name in names) for kind in (_IMAGE, _MASK)
         ):
-            return True
-    if not any(_is_named(_MASK, entry, root) for entries in listings for entry in entries):
-        return False
+            return "masks"
+    if not any(_is_named(_ANY_MASK, entry, root) for entries in listings for entry in entries):
+        return None
     try:
-        return bool(pair_files(root))
+        return "dots" if all(pair.has_dots for pair in pair_files(root)) else "masks"
     except ValueError:
-        return False
+        return None
 
 
 def splits_of(paths: Sequence[Path], root: Path, root_name: str = "") -> list[str]:
@@ -91,7 +167,7 @@ def splits_of(paths: Sequence[Path], root: Path, root_name: str = "") -> list[st
         for depth, name in enumerate(chain):
             siblings.setdefault(chain[:depth], set()).add(name)
     splits = {parent: split_folders(names) for parent, names in siblings.items()}
-    kind = _word(f"{_MASK}|{_IMAGE}")
+    kind = word(f"{_MASK}|{_IMAGE}")
 
     def split_of(chain: tuple[str, ...]) -> str:
         kinds = [at for at, name in enumerate((root_name, *chain)) if kind.search(name.casefold())]
@@ -117,8 +193,9 @@ def _names(path: Path, root: Path) -> list[str]:
 
 
 def _is_named(kind: str, path: Path, root: Path) -> bool:
-    return any(_word(kind).search(name) for name in _names(path, root))
+    return any(word(kind).search(name) for name in _names(path, root))
 
 
-def _word(pattern: str) -> re.Pattern[str]:
+def word(pattern: str) -> re.Pattern[str]:
+    """Matches `pattern` where no letter touches it, with any separator before it."""
     return re.compile(rf"[-_. ]?(?<![^\W\d_])(?:{pattern})(?![^\W\d_])")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepconv.data.annotations import groups
 from deepconv.data.names import listed
 from deepconv.data.sources import tables, text
 
@@ -75,7 +76,7 @@ def read_points(table: Path) -> tuple[list[tables.Row], dict[int, Point]]:
 def in_pixels(
     table: Path, marks: Sequence[list[Point]], sizes: Sequence[Sequence[int]], units: str | None
 ) -> list[np.ndarray]:
-    """The (row, column) of the objects in each image, whose (height, width) is in `sizes`."""
+    """The row, column, height and width of the objects in each image, which has one of `sizes`."""
     counts = [len(own) for own in marks]
     points = [point for own in marks for point in own]
     size = np.repeat(sizes, counts, axis=0)
@@ -100,12 +101,15 @@ def in_pixels(
             f"{table}, line {points[int(outside.argmax())].line}: the point lies outside its "
             f"{width}x{height} image. x counts pixels from the left, and y from the top."
         )
-    return np.split(np.clip(np.rint(places), 0, size - 1).astype(int), np.cumsum(counts)[:-1])
+    # A point names a pixel's centre, but a box runs along the pixels' edges.
+    places = np.clip(np.where(boxes > 0, np.floor(places), np.rint(places)), 0, size - 1)
+    return np.split(np.hstack([places, boxes]), np.cumsum(counts)[:-1])
 
 
 def table_of(source: Path) -> Path | None:
     """`source` if it is a file; else the folder's CSV file, if it has just one."""
     found = [source] if source.is_file() else list(source.glob("[!.]*.[cC][sS][vV]"))
+    found = [path for path in found if path != source / groups.NAME]
     return found[0] if len(found) == 1 else None
 
 

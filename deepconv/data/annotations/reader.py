@@ -1,4 +1,4 @@
-"""Whole images with masks or points, from your own files."""
+"""Whole images with masks, points or shapes, from your own files."""
 
 import dataclasses
 import math
@@ -10,26 +10,41 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepconv.data.annotations import masks, objects, pairs, palettes, points
+from deepconv.data.annotations import (
+    drawings,
+    groups,
+    masks,
+    objects,
+    painting,
+    pairs,
+    palettes,
+    points,
+    tools,
+)
 from deepconv.data.dataset import Dataset, Legend, Splits
 from deepconv.data.io import files
 from deepconv.data.io.decoding import Raster, decode
 from deepconv.data.io.depth import Depth, Wishes, traits_of
-from deepconv.data.names import in_natural_order
+from deepconv.data.names import class_name, in_natural_order, listed
 from deepconv.data.sources import tables
 
 T = TypeVar("T", Raster, masks.Mask)
 RADIUS = 6.0
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
+_LEAST_FIELD = 0.25  # of the image, if only the other files' names suggest that a mask is one
 
 
 class _Example(NamedTuple):
+    """It has `labels`, or `marks` from which to make them."""
+
     split: str
     path: Path
     image: np.ndarray
-    labels: np.ndarray
+    labels: np.ndarray | None = None
     instances: np.ndarray | None = None
+    marks: objects.Marks | None = None
+    left_out: np.ndarray | None = None
     group: str = ""
 
 
@@ -73,16 +88,11 @@ class Reader:
         return Wishes(None, channels, peak, self.chosen("value_range"), dimmest)
 
     def read(self, path: Path) -> dict[str, Dataset]:
-        """Reads the splits in a folder of masks or, for detection, in a table of points."""
-        table = points.table_of(path) if self.detect else None
-        if table and (path.is_file() or not pairs.has_masks(path)):
-            found = self._from_points(table)
-        elif path.is_dir():
-            found = self._from_masks(path)
-        else:
-            raise ValueError(
-                f"{path} is not a folder of images and masks. Points are for detection."
-            )
+        """Reads the splits in a folder, in a tool's file or, for detection, in a table."""
+        found = self._find(path)
+        if (table := (path if path.is_dir() else path.parent) / groups.NAME).is_file():
+            found = found if table == path else _as_listed(found, table)
+        found = self._with_known_class(self._with_discs(found))
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
         depth = self.wishes.depth(Counter(traits_of(example.image) for example in training))
@@ -102,60 +112,174 @@ class Reader:
             value = self.like.reading.get(setting)
         return None if str(value).lower() == "none" else value
 
-    def _from_masks(self, root: Path) -> _Found:
-        splits, image_paths, mask_paths = zip(*pairs.pair_files(root, self.detect), strict=True)
-        images = _read_all(_read_image, image_paths)
-        drawn = _read_all(masks.read_mask, mask_paths)
-        misfits = zip(mask_paths, map(_misfit, drawn, images), strict=True)
-        files.refuse_unreadable([f"{path}: {misfit}" for path, misfit in misfits if misfit])
-        drawn = masks.without_blends(drawn)
+    def _find(self, path: Path) -> _Found:
+        """Masks come first, and then a table of points: either may have been made from shapes."""
+        table = points.table_of(path) if self.detect else None
+        if path.is_dir():
+            table = None if table and pairs.has_masks(path) else table
+            if table and points.holds_points(table):
+                return self._from_points(table)
+            try:
+                paired = pairs.pair_files(path, self.detect)
+            except ValueError:
+                if not (drawn := tools.read_all(path)) and not table:
+                    raise
+            else:
+                return self._from_masks(paired)
+        elif path.name.lower().endswith(tools.SUFFIXES):
+            drawn, table = tools.read_all(path), None
+        else:
+            drawn = {}
+        if drawn:
+            return self._from_drawings(path, drawings.with_images(path, drawn))
+        if table:
+            return self._from_points(table)
+        raise ValueError(
+            f"{path} is not a folder of images and masks, or a file of {tools.NAMES}. Points are "
+            "for detection. Unpack an archive first."
+        )
+
+    def _from_masks(self, paired: Sequence[pairs.Pair]) -> _Found:
+        if (has_dots := all(pair.has_dots for pair in paired)) and not self.detect:
+            raise ValueError(f"{paired[0].mask} is an image of dots. Use --task=detect for those.")
+        images = _read_all(_read_image, [pair.image for pair in paired])
+        drawn = masks.without_blends(_read_masks([pair.mask for pair in paired], images))
+        examples = [
+            _Example(pair.split, pair.image, image.values, left_out=_outside(pair.field, image))
+            for pair, image in zip(paired, images, strict=True)
+        ]
         ignore = None if self.chosen("ignore") is None else str(self.chosen("ignore")).strip()
         palette = dict(self.like.reading.get("palette", {})) if self.like else {}
         classes: tuple[str, ...] = (points.BACKGROUND, points.OBJECT)
-        targets: list[tuple[np.ndarray, np.ndarray | None]]
-        legend = names = own = radius = None
+        legend = names = own = None
         if self.detect:
             if ignore:
                 own, palette = palettes.ignored_object(ignore, masks.legend(drawn), palette)
-            numbers, radius = self._grown(masks.as_objects(drawn, own, self.background))
-            targets = [(np.sign(one), one.clip(0)) for one in numbers]
+            numbered = masks.as_objects(drawn, own, self.background)
+            has_dots = has_dots or objects.are_dots(numbered, self.chosen("radius"))
+            examples = [_numbered(*one, has_dots) for one in zip(examples, numbered, strict=True)]
         else:
             legend = masks.legend(drawn)
             match = palettes.match(legend, self.like.classes if self.like else (), palette, ignore)
             labels, classes = masks.as_classes(drawn, palettes.ignored_class(ignore, match))
-            targets, (names, palette) = [(one, None) for one in labels], match
-        rows = zip(splits, image_paths, images, targets, strict=True)
-        examples = [_Example(split, path, image.values, *t) for split, path, image, t in rows]
-        settings = {"ignore": ignore, "palette": palette, "radius": radius and float(radius)}
+            examples = [e._replace(labels=one) for e, one in zip(examples, labels, strict=True)]
+            names, palette = match
+        settings = {"ignore": ignore, "palette": palette}
         return _Found(examples, classes, {k: v for k, v in settings.items() if v}, legend, names)
 
-    def _grown(self, numbers: list[np.ndarray]) -> tuple[list[np.ndarray], float | None]:
-        """Objects that are mere dots as the discs that points stand for, and the radius given."""
-        radius = self.chosen("radius")
-        if objects.are_dots(numbers, radius):
-            return [objects.grown(one, radius or RADIUS) for one in numbers], radius
-        if self.radius:
-            warnings.warn("radius is not used: these masks outline whole objects", stacklevel=1)
-        return numbers, None
-
     def _from_points(self, table: Path) -> _Found:
-        radius = self.chosen("radius")
         rows, by_line = points.read_points(table)
         base, by_image = tables.by_file(table, rows)
         names = in_natural_order(point.label for point in by_line.values())
         images = [raster.values for raster in _read_all(_read_image, list(by_image))]
-        marks = [[by_line[r.line] for r in own if r.line in by_line] for own in by_image.values()]
-        places = points.in_pixels(table, marks, [image.shape[:2] for image in images], self.units)
+        listings = [
+            [by_line[r.line] for r in own if r.line in by_line] for own in by_image.values()
+        ]
+        boxes = points.in_pixels(table, listings, [image.shape[:2] for image in images], self.units)
         by_folder = pairs.splits_of(list(by_image), base, "" if base == table.parent else base.name)
         examples = []
         for index, (path, own) in enumerate(by_image.items()):
-            numbers = objects.discs(images[index].shape[:2], places[index], radius or RADIUS)
-            labels = np.array([0, *(1 + names.index(mark.label) for mark in marks[index])])[numbers]
+            labels = np.array([1 + names.index(point.label) for point in listings[index]], np.int32)
+            marks = objects.Marks(boxes[index][:, :2].astype(int), labels, boxes[index][:, 2:])
             row = tables.merged(table, own, "split", "group")
             split = row.split or by_folder[index]
-            examples.append(_Example(split, path, images[index], labels, numbers, row.group))
-        reading = {"radius": float(radius)} if radius else {}
-        return _Found(examples, (points.BACKGROUND, *names), reading)
+            examples.append(_Example(split, path, images[index], marks=marks, group=row.group))
+        return _Found(examples, (points.BACKGROUND, *names), {})
+
+    def _from_drawings(self, source: Path, drawn: Sequence[drawings.Drawn]) -> _Found:
+        ignore = None if self.chosen("ignore") is None else class_name(str(self.chosen("ignore")))
+        images = _read_all(_read_image, [one.image for one in drawn])
+        paintings = drawings.painted(drawn, images, ignore, self.detect)
+        if ignore and self.ignore is not None:
+            drawings.check_class(ignore, drawn)
+        classes = painting.classes_of(source, paintings, may_be_none=self.like is not None)
+        are_marks = self.detect and painting.are_marks(paintings)
+        index, examples = {name: label for label, name in enumerate(classes)}, []
+        for one, image, shapes in zip(drawn, images, paintings, strict=True):
+            left_out = _either(shapes.left_out(), _outside(one.field, image))
+            example = _Example(one.split, one.image, image.values, left_out=left_out)
+            if are_marks:
+                examples.append(example._replace(marks=shapes.marks(index)))
+            else:
+                labels, numbers = shapes.filled(index)
+                instances = numbers if self.detect else None
+                examples.append(example._replace(labels=labels, instances=instances))
+        if lost := {one.source: p.lost for one, p in zip(drawn, paintings, strict=True) if p.lost}:
+            warnings.warn(
+                f"Left out {sum(p.lost for p in paintings):,} shapes that have no pixel of their "
+                f"own, such as lines and copies, in {listed([path.name for path in lost], 3)}",
+                stacklevel=1,
+            )
+        return _Found(examples, classes, {"ignore": ignore} if ignore else {})
+
+    def _with_discs(self, found: _Found) -> _Found:
+        """Gives each point, dot or box the disc that it stands for."""
+        if found.examples[0].marks is None:
+            if self.radius:
+                warnings.warn("radius is not used: these masks outline whole objects", stacklevel=1)
+            return found
+        radius, examples = self.chosen("radius"), []
+        for one in found.examples:
+            if one.marks is not None:
+                discs = one.marks.as_discs(one.image.shape[:2], radius or RADIUS, one.left_out)
+                examples.append(one._replace(labels=discs[0], instances=discs[1]))
+        reading = found.reading | ({"radius": float(radius)} if radius else {})
+        return found._replace(examples=examples, reading=reading)
+
+    def _with_known_class(self, found: _Found) -> _Found:
+        """A single class is that of `like`, if the files of either could not name it."""
+        known = self.like.classes if self.like else ()
+        if found.legend or len(known) != 2 or len(found.classes) != 2:
+            return found
+        is_nameless = points.OBJECT in (known[1], found.classes[1]) or known[0] == "0"
+        return found._replace(classes=known) if is_nameless else found
+
+
+def _as_listed(found: _Found, table: Path) -> _Found:
+    """With the splits and groups that a table gives."""
+    rows = groups.assigned(table, [example.path for example in found.examples])
+    examples = [
+        one._replace(split=row.split or one.split, group=row.group or one.group)
+        if (row := rows.get(one.path))
+        else one
+        for one in found.examples
+    ]
+    return found._replace(examples=examples)
+
+
+def _numbered(example: _Example, numbers: np.ndarray, are_dots: bool) -> _Example:
+    if not are_dots:
+        return example._replace(labels=np.sign(numbers), instances=numbers)
+    left_out = _either(example.left_out, numbers < 0)
+    return example._replace(marks=objects.as_marks(numbers), left_out=left_out)
+
+
+def _either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    return second if first is None else first if second is None else first | second
+
+
+def _outside(field: Path | None, image: Raster) -> np.ndarray | None:
+    """The pixels outside an image's field of view, if it has a mask of one."""
+    if field is None:
+        return None
+    (mask,) = _read_masks([field], [image])
+    try:
+        outside = masks.outside(mask)
+    except ValueError as error:
+        raise ValueError(f"{field}: {error}.") from None
+    if 1 - outside.mean() < _LEAST_FIELD and not pairs.is_named_as_field(field):
+        raise ValueError(
+            f"{field} could be a small field of view, or a second mask of its image. Name it 'fov' "
+            "in place of 'mask', or remove it."
+        )
+    return outside
+
+
+def _read_masks(paths: Sequence[Path], images: Sequence[Raster]) -> list[masks.Mask]:
+    drawn = _read_all(masks.read_mask, paths)
+    misfits = zip(paths, map(_misfit, drawn, images), strict=True)
+    files.refuse_unreadable([f"{path}: {misfit}" for path, misfit in misfits if misfit])
+    return drawn
 
 
 def _read_image(content: bytes) -> Raster:
@@ -200,7 +324,7 @@ def _misfit(mask: masks.Mask, image: Raster) -> str:
 def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     """Smaller images are mirrored out to the largest size, as scanning does, and ignored there."""
     examples = found.examples
-    size = np.max([example.labels.shape for example in examples], axis=0).tolist()
+    size = np.max([example.image.shape[:2] for example in examples], axis=0).tolist()
     _check_pixels(len(examples) * math.prod(size))
     if depth.peak > 255:
         depth.check_brightness([traits_of(example.image) for example in examples])
@@ -208,7 +332,7 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     labels = np.full(images.shape[:3], -1, np.int32)
     instances = None if examples[0].instances is None else np.zeros_like(labels)
     for index, example in enumerate(examples):
-        height, width = example.labels.shape
+        height, width = example.image.shape[:2]
         try:
             image = depth.convert(depth.checked(example.image))
         except ValueError as error:
@@ -216,8 +340,11 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
         edges = [(0, size[0] - height), (0, size[1] - width), (0, 0)]
         images[index] = np.pad(image, edges, "reflect")
         labels[index, :height, :width] = example.labels
+        if example.left_out is not None:
+            labels[index, :height, :width][example.left_out] = -1
         if instances is not None and example.instances is not None:
-            instances[index, :height, :width] = example.instances
+            is_object = labels[index, :height, :width] > 0
+            np.copyto(instances[index, :height, :width], example.instances, where=is_object)
     return Dataset(
         images,
         labels,

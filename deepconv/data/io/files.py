@@ -24,6 +24,7 @@ _SIDECAR_ENDINGS = (
     *(".db", ".ini", ".log", ".py", ".ipynb", "_seg.npy", "readme", "license"),
 )
 _MOST_FILES_A_TASK = 256
+_MOST_PROBLEMS_LISTED = 20
 _SMALL_FILE_BYTES = 1 << 16
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 PathLike = str | os.PathLike[str]
@@ -50,14 +51,19 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(_IMAGE_SUFFIXES)
 
 
-def images_under(folder: PathLike) -> list[str]:
-    """Lists the visible image files at any depth, and warns of files that may be others."""
+def images_under(folder: PathLike, beside: tuple[str, ...] = ()) -> list[str]:
+    """Lists the visible image files at any depth, and warns of files that may be others.
+
+    Args:
+        folder: Where to look.
+        beside: The endings of further files that are expected there.
+    """
     images: list[str] = []
     others: list[str] = []
     for path in walk(folder):
         if has_image_suffix(path):
             images.append(path)
-        elif not path.lower().endswith(_SIDECAR_ENDINGS):
+        elif not path.lower().endswith(_SIDECAR_ENDINGS + beside):
             (images if _looks_like_image(path) else others).append(path)
     if others:
         warnings.warn(
@@ -187,6 +193,14 @@ def refuse_unreadable(problems: Sequence[str]) -> None:
     if problems:
         count = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
         raise ValueError("\n  ".join([f"{count} cannot be read. Replace or remove:", *problems]))
+
+
+def refuse(heading: str, problems: Sequence[str]) -> None:
+    """Raises one error that lists the first few problems, if there are any."""
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS_LISTED
+        lines = [heading, *problems[:_MOST_PROBLEMS_LISTED], *[f"and {more:,} more"] * (more > 0)]
+        raise ValueError("\n  ".join(lines))
 
 
 def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:

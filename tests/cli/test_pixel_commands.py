@@ -13,6 +13,7 @@ from PIL import Image
 
 import deepconv as dc
 from deepconv.cli import tasks
+from deepconv.data.annotations import fiji
 from deepconv.data.annotations.objects import discs
 
 NET = "--net=1x11x11-STD-8C4-MP2-BN-RELU-8C3-MP2-RELU-2N"
@@ -59,6 +60,9 @@ def test_images_and_masks_are_not_taken_for_two_classes(deepconv, folder, tmp_pa
         ("a/image.png a/mask.png b/image.png b/mask.png", "segment"),
         ("JPEGImages/1.jpg SegmentationClass/1.png", "segment"),
         ("original/1.png Ground_Truth/1.png", "segment"),
+        ("images/21_test.tif 1st_manual/21_manual1.gif mask/21_test_mask.gif", "segment"),
+        ("a_1.png a_dots_1.png", "detect"),
+        ("dots/1.png stripes/1.png", "classify"),
         ("mask/1.png no_mask/1.png", "classify"),
         ("cat/1.png dog/1.png labels.csv", "classify"),
     ],
@@ -68,6 +72,33 @@ def test_masks_are_told_from_classes(tmp_path, names, task):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert tasks.of_files(str(tmp_path)) == task
+
+
+@pytest.mark.parametrize(
+    ("names", "task"),
+    [
+        ("1.png 1.xml", "detect"),
+        ("IMAGES/1.png ANNOTATIONS/1.xml", "detect"),
+        ("JPEGImages/1.png Visualization/1.png Annotations/1.xml", "detect"),
+        ("JPEGImages/1.png SegmentationClass/1.png Annotations/1.xml", "segment"),
+        ("cat/1.png cat/1.xml dog/1.png dog/1.xml", "classify"),
+    ],
+)
+def test_a_tools_files_are_told_from_classes(tmp_path, names, task):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox>"
+    for name in names.split():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"<annotation><object>{box}</object></annotation>")
+    assert tasks.of_files(str(tmp_path)) == task
+
+
+def test_show_counts_rois_and_draws_a_part_of_a_slide(deepconv, tmp_path):
+    Image.new("L", (2600, 40)).save(tmp_path / "slide.png")
+    fiji.write_rois(tmp_path / "RoiSet.zip", discs((40, 2600), POINTS + np.array([0, 2100]), 4))
+    out = succeed(deepconv, "show", tmp_path, f"--png={tmp_path / 'sheet.png'}")
+    assert "| object | 3 " in out and "shows 40x512 pixels" in out
+    red, green, _ = np.asarray(Image.open(tmp_path / "sheet.png").convert("RGB"), int).T
+    assert (green - red > 50)[:, : red.shape[1] * 2 // 3].any()
 
 
 @pytest.mark.parametrize(

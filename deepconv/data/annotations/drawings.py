@@ -112,7 +112,7 @@ def _images_near(source: Path) -> tuple[Path, list[Path]]:
 class _Finder:
     """Looks images up by name, and among those of one name takes the nearest."""
 
-    def __init__(self, root: Path, images: Sequence[Path], paths: Sequence[Path]) -> None:
+    def __init__(self, root: Path, images: list[Path], paths: Sequence[Path]) -> None:
         self.images = images
         self.splits = dict(zip(paths, pairs.splits_of(paths, root), strict=True))
         self.named = defaultdict[str, list[Path]](list)

@@ -210,7 +210,7 @@ def _strokes(shapes: Sequence[Shape], size: Sequence[int]) -> list[tuple[Item, P
         if shape.whole is not None:
             item = items.setdefault(shape.whole, item)
         item.patches.append(patch)
-        item.area += np.count_nonzero(patch.mask)
+        item.area += int(np.count_nonzero(patch.mask))
         strokes.append((item, patch))
     return strokes
 

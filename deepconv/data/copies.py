@@ -25,7 +25,8 @@ _TOLERANCE, _SHARE_OF_CONTRAST, _SHARE_OF_DETAIL = 1.5, 0.035, 0.17
 _TEXTURE_TOLERANCE, _SHARE_OF_TEXTURE = 6, 0.25
 _TEXTURE_DETAIL, _TEXTURE_UNEVENNESS = 0.48, 0.26
 _BRIGHTNESS_TOLERANCE = 4
-_STRONGEST_BLUR = 0.006
+# Halving 28 pixels, and enlarging them again, is a blur of 0.006 to 0.01.
+_STRONG_BLUR, _STRONGEST_BLUR, _ALIASING = 0.005, 0.012, 0.06
 _OUTLINE_TOLERANCE = 0.2
 ROUNDING = 0.01
 _MOST_DIFFERING_BITS = 8
@@ -191,7 +192,7 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     planes = np.random.default_rng(0).standard_normal((spectra.shape[1], 64), np.float32)
     # A blur changes high frequencies most.
     planes *= (SQUARED_FREQUENCIES > 0).T / (1 + SQUARED_FREQUENCIES.T / 50)
-    heights = spectra @ planes
+    heights = _equally_sharp(spectra) @ planes
     # Planes near the mean separate similar digits. Planes right through it would also separate
     # the frames of one scene, which must meet here in order to be counted.
     middle = 0.8 * heights[:: count // 4096 + 1].mean(0, keepdims=True)
@@ -209,6 +210,18 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count))
 
 
+def _equally_sharp(spectra: np.ndarray) -> np.ndarray:
+    """Blurs or sharpens each spectrum, so that an image and its blurred copy come out alike."""
+    bands = np.vstack([SQUARED_FREQUENCIES > 0, SQUARED_FREQUENCIES >= 20]).T.astype(np.float32)
+    bands[:, 0] -= bands[:, 1]
+    low, high = (spectra**2 @ bands + ROUNDING).T
+    sharpness = np.log(high / low) / 60  # The bands' squared frequencies lie about 30 apart.
+    # The extra blur keeps the noise in smooth images from being magnified.
+    blur = sharpness - np.median(sharpness[:: len(spectra) // 4096 + 1]) + _STRONG_BLUR
+    factors = -blur[:, None] * SQUARED_FREQUENCIES
+    return np.multiply(spectra, np.exp(factors, out=factors), out=factors)
+
+
 def _are_alike(signatures: Signatures, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     one, other = signatures.spectra[first], signatures.spectra[second]
     middle = (one + other) / 2
@@ -218,6 +231,9 @@ def _are_alike(signatures: Signatures, first: np.ndarray, second: np.ndarray) ->
     amount = np.vecdot(change, blur) / (np.vecdot(blur, blur) + ROUNDING)
     rest = _norms(change - amount.clip(-_STRONGEST_BLUR, _STRONGEST_BLUR)[:, None] * blur)
     contrast, allowed = _norms(mean), tolerance(middle)
+    # Shrinking a small image adds aliasing too. Distinct ones hardly differ by so strong a blur.
+    aliasing = np.minimum(_ALIASING * contrast, 2 * allowed)
+    allowed = np.maximum(allowed, aliasing * (abs(amount) > _STRONG_BLUR))
     # Codecs harm a texture most, and distinct ones lie far apart.
     most = np.minimum(_SHARE_OF_TEXTURE * contrast, _TEXTURE_TOLERANCE)
     unsure = np.flatnonzero((allowed < rest) & (rest <= most))

@@ -415,3 +415,32 @@ def test_a_tiny_third_class_that_was_shrunk_is_refused(tmp_path, how, size):
         data.load_masks(
             folder_with(tmp_path, np.asarray(three.resize(size, Image.Resampling[how])))
         )
+
+
+def random_ellipses(rng, size, fills, outlines):
+    brush = ImageDraw.Draw(image := Image.new("L", (size, size)))
+    for fill, outline in zip(fills, outlines, strict=True):
+        middle, radii = rng.uniform(0.15, 0.85, 2) * size, rng.uniform(0.1, 0.25, 2) * size
+        brush.ellipse([*(middle - radii), *(middle + radii)], fill, outline)
+    return image
+
+
+@pytest.mark.parametrize("values", [(127, 255), (60, 200), (10, 20), (85, 170, 255)])
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_sets_of_tiny_masks_that_were_shrunk_by_averaging_are_refused(values, factor):
+    rng = np.random.default_rng(factor)
+    for size in rng.integers(12, 21, 20).tolist():
+        large = [random_ellipses(rng, size * factor, values, values) for _ in range(3)]
+        drawn = [masks.Mask(np.asarray(one.reduce(factor), np.int32)) for one in large]
+        with pytest.raises(ValueError, match="nearest neighbour"):
+            masks.without_blends(drawn)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+@pytest.mark.parametrize("values", [((255, 255), (128, 128)), ((126, 252), (63, 189))])
+def test_outlines_between_cells_and_background_are_classes(values, factor):
+    rng = np.random.default_rng(0)
+    for size in rng.integers(24, 65, 20).tolist():
+        large = [random_ellipses(rng, size * factor, *values) for _ in range(3)]
+        drawn = [masks.Mask(np.asarray(one.resize((size, size), 0), np.int32)) for one in large]
+        assert masks.without_blends(drawn) is drawn

@@ -15,6 +15,7 @@ from deepconv.data.io.depth import LUMA
 
 _PATCH_SHARE, _SPECK_SHARE, _RAMP_SHARE = 0.1, 0.5, 0.8  # of a value's pixels
 _MOST_TRUE_VALUES_FOR_FEW_BLENDS = 4
+_SHARE_OF_EDGES, _FEW_SPECKS = 0.08, 30
 _LEAST_CONTRAST = 32
 _SOLID_SHARE = 0.3  # of a value's pixels, whose eight neighbours all have that value
 _RIPPLE = 0.07  # Most ripples are a smaller share of the contrast than this.
@@ -34,6 +35,7 @@ class _Census(NamedTuple):
         patches: With it in at least five.
         specks: With it in at most one, unlike the pixels of a line.
         ramps: Strictly between their darkest and their brightest neighbour.
+        ramp_specks: Both of those.
         plateaus: With no clearly higher neighbour, or no clearly lower one, or halfway up an edge
             that is much gentler than the steepest.
     """
@@ -43,6 +45,7 @@ class _Census(NamedTuple):
     patches: np.ndarray
     specks: np.ndarray
     ramps: np.ndarray
+    ramp_specks: np.ndarray
     plateaus: np.ndarray
 
 
@@ -92,7 +95,7 @@ def sharpened(
         or aside > (drawn / 5 if has_noise else 0)  # JPEG smears colours
     ):
         raise ValueError(
-            f"The masks have {np.sum(~is_true):,} values that only blend the edges of their classes"
+            "The masks have blended edges, where pixels take values between those of two classes"
             " or objects. Resize masks by nearest neighbour, and never save them as JPEG."
         )
     nearer = values[np.where(is_ground, ground, figure)]
@@ -109,13 +112,17 @@ def _are_blended(census: _Census, is_ripple: np.ndarray) -> bool:
     blended = np.where(is_ripple, pixels, census.ramps)
     is_thin = census.patches <= _PATCH_SHARE * pixels
     is_stray = is_thin & (census.specks > _SPECK_SHARE * pixels)
+    # Between classes or objects that are numbered 1, 2, 3, each blend is another one's number.
+    taken, edges = census.ramp_specks[~is_thin].sum(), (pixels - census.inside).sum()
+    if taken > max(_SHARE_OF_EDGES * edges, 0.9 * census.specks[~is_thin].sum(), _FEW_SPECKS):
+        return True
     if not is_stray.any():
         return False
     # Along a straight edge, a blend is a line too.
     blends = np.sum(is_stray | (is_thin & (blended > _RAMP_SHARE * pixels)))
     others, purity = len(pixels) - blends, blended[is_stray].sum() / pixels[is_stray].sum()
     # An outline that was broken up by shrinking still makes much of all the edges.
-    is_rare = pixels[is_stray].sum() < 0.1 * (pixels - census.inside).sum()
+    is_rare = pixels[is_stray].sum() < _SHARE_OF_EDGES * edges
     return bool(
         (is_stray.sum() > others and purity > 0.5)
         or (blends >= others and purity > 0.97)
@@ -139,10 +146,8 @@ def _census(
     low, level, high = near.min(axis=0), near[4], near.max(axis=0)
     is_gentle = (high - low < 0.6 * (high - low).max(initial=0)) & (abs(level - 0.5) < 0.15)
     is_flat = is_gentle | (np.minimum(level - low, high - level) < 0.06)
-    every = np.searchsorted(values, mask).ravel()
-    kinds = every, own, own[alike >= 5], own[alike < 2], own[ramps], own[is_flat]
-    pixels, edges, patches, specks, on_ramps, plateaus = (
-        np.bincount(kind, minlength=len(values)) for kind in kinds
-    )
+    kinds = slice(None), alike >= 5, alike < 2, ramps, ramps & (alike < 2), is_flat
+    edges, patches, *counts, plateaus = (np.bincount(own[k], minlength=len(values)) for k in kinds)
+    pixels = np.bincount(np.searchsorted(values, mask).ravel(), minlength=len(values))
     inside = pixels - edges
-    return np.stack([pixels, inside, inside + patches, specks, on_ramps, inside + plateaus])
+    return np.stack([pixels, inside, inside + patches, *counts, inside + plateaus])

@@ -444,3 +444,16 @@ def test_outlines_between_cells_and_background_are_classes(values, factor):
         large = [random_ellipses(rng, size * factor, *values) for _ in range(3)]
         drawn = [masks.Mask(np.asarray(one.resize((size, size), 0), np.int32)) for one in large]
         assert masks.without_blends(drawn) is drawn
+
+
+def test_numbered_objects_that_were_resized_smoothly_are_refused():
+    rng = np.random.default_rng(0)
+    centres = rng.uniform(0, 128, (3, 30, 2))
+    large = [Image.fromarray(np.uint8(discs((128, 128), each, 6))) for each in centres]
+    sharp, smooth = (
+        [masks.Mask(np.asarray(one.resize((90, 90), how), np.int32)) for one in large]
+        for how in (Image.Resampling.NEAREST, Image.Resampling.BILINEAR)
+    )
+    assert masks.without_blends(sharp) is sharp
+    with pytest.raises(ValueError, match="nearest neighbour"):
+        masks.without_blends(smooth)

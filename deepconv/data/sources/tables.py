@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import re
+import string
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -21,7 +22,7 @@ from deepconv.data.names import (
     loose_name,
     split_named,
 )
-from deepconv.data.sources import text
+from deepconv.data.sources import code_pages, text
 from deepconv.data.sources.listing import Listing
 
 _SEPARATORS = ",;\t|"
@@ -38,6 +39,7 @@ HEADINGS = {
         *("patientno", "patientnumber", "patientname", "participantid"),
     ),
 }
+_NAMES = ("path", "label")
 _END = "\0end"
 _Lines = list[tuple[int, list[str]]]
 
@@ -76,8 +78,11 @@ class Layout(NamedTuple):
         rows, groups = [], dict[str, str]()
         # Under an empty heading, a number after x and y may be what followed a decimal comma.
         headed = max((at + 1 for at, name in enumerate(self.header) if name), default=0)
+        page = self._code_page(table)
         for line, cells in self.lines:
             cell = self.named(cells)
+            if page:
+                cell |= {n: code_pages.decoded(cell[n], page) for n in _NAMES if n in cell}
             split, group = split_named(cell.get("split", "")) or "", cell.get("group", "")
             has_stray_number = "x" in cell and "".join(cells[headed:]).isdigit()
             if any("\n" in value for value in cell.values()) or any(map(_swallows_lines, cells)):
@@ -104,6 +109,39 @@ class Layout(NamedTuple):
                 stacklevel=1,
             )
         return rows
+
+    def _code_page(self, table: Path) -> str | None:
+        """That of the paths and labels; None if they need none. Refuses them if two may be it."""
+        cells = [(line, self.named(cells)) for line, cells in self.lines]
+        paths, labels = (
+            {own[name]: line for line, own in cells[::-1] if not own.get(name, "").isascii()}
+            for name in _NAMES
+        )
+        if not (paths or labels) or text.encoding_of(table):
+            return None
+        pages = _pages_that_find(table, paths) or code_pages.PAGES
+        if other := code_pages.rival(labels, pages):
+            decode = code_pages.decoded
+            label = next(n for n in reversed(labels) if decode(n, pages[0]) != decode(n, other))
+            raise ValueError(
+                f"{table}, line {labels[label]}: the file is not Unicode, and does not say whether"
+                f" this label is {decode(label, pages[0])!r}, {decode(label, other)!r} or another"
+                " spelling. Save it as CSV UTF-8."
+            )
+        return pages[0]
+
+
+def _pages_that_find(table: Path, paths: Iterable[str]) -> list[str]:
+    """The code pages in which most of `paths` name files, beside the table or in a folder there."""
+    locate, unlike = _locator(), {frozenset(re.sub("[ -~]", "", path)): path for path in paths}
+    bases = [table.parent, *filter(Path.is_dir, table.parent.iterdir())]
+    found = Counter(
+        page
+        for path in list(unlike.values())[:20]
+        for page in code_pages.PAGES
+        if any(locate(base, code_pages.decoded(path, page)) for base in bases)
+    )
+    return [page for page in code_pages.PAGES if found[page] == max(found.values(), default=1)]
 
 
 def list_table(table: Path) -> dict[str, Listing]:
@@ -171,25 +209,27 @@ def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | 
 def read_lines(table: Path) -> list[_Lines]:
     """Returns the lines that are not empty, as each separator would split them."""
     content = text.read(table)
+    # Where the code page is not known yet, what looks like a no-break space may be a letter.
+    spaces = None if text.encoding_of(table) else string.whitespace
     try:
-        readings = [_split_lines(content, separator) for separator in _SEPARATORS]
+        readings = [_split_lines(content, separator, spaces) for separator in _SEPARATORS]
         # Names have spaces too, so those separate only where nothing else does.
         if any(2 * sum(len(cells) > 1 for _, cells in lines) >= len(lines) for lines in readings):
             return readings
-        return [*readings, _split_lines(content, " ")]
+        return [*readings, _split_lines(content, " ", spaces)]
     except csv.Error as error:
         raise ValueError(
             f"{table} cannot be read ({error}). Close any open quote, and save it as CSV UTF-8."
         ) from None
 
 
-def _split_lines(content: str, separator: str) -> _Lines:
+def _split_lines(content: str, separator: str, spaces: str | None) -> _Lines:
     """The number of each line and its cells. A quote that is never closed takes in `_END`."""
     source = io.StringIO(f"{content}\n{_END}", newline=None)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
     lines, start = [], 1
     for cells in reader:
-        if any(stripped := [cell.strip() for cell in cells]) and cells != [_END]:
+        if any(stripped := [cell.strip(spaces) for cell in cells]) and cells != [_END]:
             lines.append((start, stripped))
         start = reader.line_num + 1
     return lines

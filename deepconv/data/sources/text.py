@@ -6,40 +6,26 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-# What another code page looks like when it is read as Windows-1252, and Western text never does.
-_NOT_WESTERN = re.compile(
-    r"""
-    [À-ÖØ-öø-ÿ]{3}                                   # a word of Cyrillic, Greek or Chinese
-    | (?<![^\W\d_]) [À-ÖØ-öø-ÿ]{2} (?![^\W\d_])      # a short one
-    | [^\x00-\x7f]{4}
-    | [ŠšŽžŸƒˆ˜†‡‚‹›¤¦¨¬¯¸¹ÐðÞþÝý]                   # Mac, DOS, Central European, Turkish
-    | œ (?![uidlns])                                 # Polish
-    | [a-z] [À-ÖØ-Þ] [a-z]                           # a capital within a word
-    | [a-zA-Z] [£¥§©ª«®±²³¶º»¼½¾¿„“”…‰•™¢€] [a-z]    # a sign within a word
-    | (?<![a-z0-9]) [£¥³¼¾] [a-z]                    # or at its start
-    | [ÂÃ] [\xa0-\xbf] | \ufffd                      # partly UTF-8; no character at all
-    """,  # noqa: RUF001
-    re.VERBOSE,
-)
+_DOS_END = b"\n\x1a"
+
+
+def encoding_of(table: Path) -> str | None:
+    """UTF-8, UTF-16 or UTF-32; or None for a file in some code page, which it does not name."""
+    content = table.read_bytes()
+    try:
+        content.removesuffix(_DOS_END).decode(encoding := json.detect_encoding(content))
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise ValueError(f"{table} is damaged {encoding}. Save it as CSV UTF-8.") from None
+        return None
+    return encoding
 
 
 def read(table: Path) -> str:
-    """Decodes UTF-8, UTF-16 or UTF-32; or else Western text as Excel on Windows saves it."""
-    content = table.read_bytes().removesuffix(b"\n\x1a")  # the end of a file under DOS
-    encoding = json.detect_encoding(content)  # UTF-8, or what the first bytes say
-    try:
-        return content.decode(encoding).replace("\ufeff", "")  # Joined files have several marks.
-    except UnicodeDecodeError as error:
-        text, place = content.decode("cp1252", "replace"), error.start
-    if encoding == "utf-8":
-        if not (odd := _NOT_WESTERN.search(text)):
-            return text
-        place = odd.start()
-    line = content.count(b"\n", 0, place) + 1
-    raise ValueError(
-        f"{table}, line {line}: the text is neither Unicode nor Western European, and other code "
-        "pages cannot be told apart. Save it as CSV UTF-8."
-    )
+    """Decodes Unicode. In any other file each byte is a character, for `code_pages` to read."""
+    content = table.read_bytes().removesuffix(_DOS_END)
+    # Joined files have several byte order marks.
+    return content.decode(encoding_of(table) or "latin-1").replace("\ufeff", "")
 
 
 def thousands_mark(cells: Sequence[str]) -> str:

@@ -59,7 +59,7 @@ def test_an_unclear_table_is_refused_with_the_cause(save, pictures, text, messag
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize(
-    "label", ["é", "Größe 5 µm", "crème brûlée", "€", "œuf", "maçã 5 m²", "pää"]
+    "label", ["café", "Größe 5 µm", "crème", "piña", "€", "œuf", "maçã 5 m²", "pää", "blå sø"]
 )
 def test_the_encodings_of_spreadsheets(save, pictures, encoding, label):
     text = f"path\tlabel\r\nb.png\t{label}\r\nc.png\tx\r\n"
@@ -82,12 +82,13 @@ def test_a_patient_is_a_group_and_other_columns_are_named(save, pictures):
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
-        ("cp1250", ["żółw", "łoś", "kůň šedý"]),
-        ("cp1251", ["да"]),
+        ("cp1250", ["żółw", "łoś", "kůň šedý", "kočka", "kotě", "koń", "ręka", "tygř", "kő"]),
+        ("cp1257", ["kaķis", "katė", "māja"]),
+        ("cp1251", ["да", "й"]),
         ("cp1253", ["γάτα"]),
         ("cp1254", ["kuş", "kap\u0131"]),
-        ("mac_roman", ["café", "Größe", "grün"]),
-        ("cp850", ["café", "Käse", "grün"]),
+        ("mac_roman", ["café", "Größe", "grün", "limón"]),
+        ("cp850", ["café", "Käse", "grün", "sofá", "città"]),
         ("shift_jis", ["ねこ", "犬と猫"]),
         ("gbk", ["小狗", "狗", "飞机"]),
         ("euc_kr", ["고양이"]),
@@ -97,6 +98,27 @@ def test_other_code_pages_are_not_taken_for_western_text(save, pictures, encodin
     for label in labels:
         with pytest.raises(ValueError, match="CSV UTF-8"):
             data.load(save("t.csv", f"path,label\nb.png,{label}".encode(encoding)))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "path", "label"),
+    [("cp1250", "kůň", "kočka"), ("cp1251", "фото", "кошка"), ("cp1252", "été à", "pêche")],
+)
+def test_the_names_of_files_prove_a_code_page(save, encoding, path, label):
+    save(f"images/{path}.png")
+    table = save("t.csv", f"path;label\n{path}.png;{label}".encode(encoding))
+    assert names(data.load(table)[0]) == [label]
+
+
+def test_a_name_that_several_code_pages_share_proves_none(save):
+    save("é.png")
+    with pytest.raises(ValueError, match=r"line 2.*'koèka', 'kočka'.*CSV UTF-8"):
+        data.load(save("t.csv", "path;label\né.png;kočka".encode("cp1250")))
+
+
+def test_titles_and_groups_may_be_in_any_code_page(save, pictures):
+    text = "Снимки\npath;label;group\nb.png;a;Иван\nc.png;b;Пётр\n007;b;Иван"
+    assert data.load(save("t.csv", text.encode("cp1251")))[0].units.tolist() == [0, 1, 0]
 
 
 def test_an_image_in_two_groups_is_refused(save, pictures):

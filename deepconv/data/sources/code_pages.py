@@ -19,14 +19,14 @@ _ALPHABETS = {
         *("áčďéěíňóřšťúůýž", "áäčďéíĺľňóôŕšťúýž", "ąćęłńóśźż"),  # Czech, Slovak, Polish
         *("áéíóöőúüű", "ăâîşţ", "čćđšž"),  # Hungarian, Romanian, Croatian
     ),
-    "cp1254": ("âçğıîöşûü",),  # Turkish  # noqa: RUF001
+    "cp1254": ("âçğıîöşûü",),  # Turkish
     "cp1257": ("ąčęėįšųūž", "āčēģīķļņšūž"),  # Lithuanian, Latvian
     **dict.fromkeys(("mac_roman", "cp850"), ("áéíóúñü", "äöü", "àâçèéêîôû")),  # Western
 }
 # What those pages make of common Western words, and none of those languages spells.
 _UNSPOKEN = re.compile(
     r"""
-    ń[aeiouáéíóú] | ăo | őes | ē[aou]             # piña, pão, limões, garçon
+    [ńś][aeiouáéíóú] | úu | ăo | őes | ē[aou]        # piña, œuf, pão, limões, garçon
     | [bcfgpt]rč[mtv]e | ič[cgr]e                    # crème, pièce
     | [bdfghmptz]č[bcgtv][hlr]e                      # chèvre
     | \b[ŕĺ] | [ŕĺ]\b                                # città, på

@@ -448,7 +448,7 @@ def test_outlines_between_cells_and_background_are_classes(values, factor):
 
 def test_numbered_objects_that_were_resized_smoothly_are_refused():
     rng = np.random.default_rng(0)
-    centres = rng.uniform(0, 128, (3, 30, 2))
+    centres = rng.integers(0, 128, (3, 30, 2))
     large = [Image.fromarray(np.uint8(discs((128, 128), each, 6))) for each in centres]
     sharp, smooth = (
         [masks.Mask(np.asarray(one.resize((90, 90), how), np.int32)) for one in large]

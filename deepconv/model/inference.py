@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from deepconv import image, nets, tasks
+from deepconv import image, nets, settings, tasks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +58,18 @@ class Inference:
         return numbered(0) if passes == 1 else jax.lax.map(numbered, jnp.arange(passes)).mean(0)
 
 
-@functools.cache
 def net_input_shape(
     raw_shape: nets.Shape, preprocess: tuple[image.Step, ...], views: image.Views
 ) -> nets.Shape:
     """The shape that `preprocess` and `views` make of one raw image."""
+    # A user's step may be edited while the process runs.
+    is_fixed = all(settings.is_built_in(type(step)) for step in (*preprocess, views))
+    return (_traced_shape if is_fixed else _traced_shape.__wrapped__)(raw_shape, preprocess, views)
+
+
+@functools.cache
+def _traced_shape(
+    raw_shape: nets.Shape, preprocess: tuple[image.Step, ...], views: image.Views
+) -> nets.Shape:
     raw = jax.ShapeDtypeStruct((1, *raw_shape), jnp.float32)
     return jax.eval_shape(lambda images: views(image.preprocess(preprocess, images)), raw).shape[2:]

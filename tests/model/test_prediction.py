@@ -155,3 +155,15 @@ def test_prediction_follows_edited_weights_and_cleared_caches():
     factor[0] = 1.5
     jax.clear_caches()
     assert logit() == pytest.approx(3)
+
+
+def test_the_input_shape_follows_an_edited_step(monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class Halve(dc.image.Step):
+        def apply(self, images):
+            return images[:, ::2]
+
+    model = dc.Model("2N", {}, (8, 8, 1), ("a", "b"), preprocess=[Halve()])
+    assert model.net_input_shape == (4, 8, 1)
+    monkeypatch.setattr(Halve, "apply", lambda self, images: images[:, :, ::2])
+    assert model.net_input_shape == (8, 4, 1)

@@ -5,6 +5,7 @@ import json
 
 import deepconv as dc
 from deepconv.cli import facts, flags, reports, tasks
+from deepconv.cli.tasks.images import load_model
 
 EXAMPLES = """
   deepconv evaluate model more_photos --report=errors.html
@@ -23,6 +24,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--report", type=flags.path, metavar="FILE", help="default: a file in the model's folder"
     )
     flags.add_reading(parser)
+    flags.add_dimmest(parser)
     flags.add_overwrite(parser)
     flags.add_data_dir(parser)
 
@@ -32,22 +34,28 @@ def run(options: argparse.Namespace) -> None:
 
     if options.report:
         reports.check_target(options.report, overwrite=options.overwrite)
-    model = dc.load(options.model)
+    model = load_model(options.model, options)
     model.trained_for.check_predicts()
     tasks.check_flags(options, handler := tasks.of_model(model))
     seen = dc.data.Seen.load(options.model)
     data = handler.read_test(options, model)
     result = dc.evaluate(model, data, key=jax.random.key(0))
     overlap = reports.overlap(data, result, seen)
-    path = reports.write_evaluation(options, model, data, train=seen, evaluation=result)
+    notes = reports.unchecked(data, {"The model": seen}) if seen else []
+    path = reports.write_evaluation(
+        options, model, data, train=seen, evaluation=result, notes=notes
+    )
     reading = {name: value for name, value in data.reading.items() if name not in _UNSHOWN}
     if options.json:
         figures = {"error": result.error, "count": result.count, **handler.figures(result)}
         figures["error_interval"] = result.error_interval
+        figures |= {"notes": notes} if notes else {}
         print(json.dumps(figures | overlap | reading | {"report": path and str(path)}))
     else:
         facts.show(facts.of_reading(reading))
         print(f"Error: {result.summary()}")
         reports.print_unseen(overlap)
+        for note in notes:
+            print(f"Note: {note}")
         if path:
             print(f"Report: {path}")

@@ -4,7 +4,7 @@ import argparse
 
 import deepconv as dc
 from deepconv.cli import flags, reports
-from deepconv.cli.tasks.images import scale_of
+from deepconv.cli.tasks.images import load_model, scale_of
 
 EXAMPLES = """
   deepconv export model --onnx=model.onnx
@@ -24,6 +24,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="DATA",
         help="quantise to 8 bits, calibrated and then scored on these labelled images",
     )
+    flags.add_dimmest(parser)
     flags.add_overwrite(parser)
     flags.add_data_dir(parser)
 
@@ -34,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
             "--int8 needs labelled images to calibrate on, such as those that the model was"
             " trained on: --int8=photos"
         )
-    model = dc.load(options.model)
+    model = load_model(options.model, options)
     if options.int8:
         _quantize(model, options)
     else:

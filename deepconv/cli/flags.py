@@ -26,6 +26,15 @@ def add_data_dir(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_dimmest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dimmest",
+        type=float,
+        metavar="N",
+        help="read images whose values span only N as dark, and not as having fewer bits",
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 

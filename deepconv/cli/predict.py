@@ -11,6 +11,7 @@ from typing import Any
 import deepconv as dc
 from deepconv import files
 from deepconv.cli import flags, heatmaps, pictures, reports, tasks
+from deepconv.cli.tasks.images import load_model
 
 EXAMPLES = """
   deepconv predict model picture.jpg
@@ -39,11 +40,12 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overlays", help="draw what was found on each image there", **folder)
     parser.add_argument("--heatmaps", help="draw the Grad-CAM of each label there", **folder)
     parser.add_argument("--threshold", type=float, help="the least score of a detection")
+    flags.add_dimmest(parser)
     flags.add_overwrite(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    model = dc.load(options.model)
+    model = load_model(options.model, options)
     model.trained_for.check_predicts()
     tasks.check_flags(options, handler := tasks.of_model(model))
     if options.csv:

@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,23 @@ def overlap(
         stacklevel=1,
     )
     return {"seen_count": int(shared.sum()), "unseen_error": result.error_without(shared)}
+
+
+def unchecked(data: "dc.data.Dataset", records: Mapping[str, "dc.data.Seen | None"]) -> list[str]:
+    """What an error on `data` includes, for each model whose record cannot rule out an overlap."""
+    notes = []
+    for model, seen in records.items():
+        if seen is None:
+            notes.append(
+                f"{model} does not record what it was trained on, so the error may include its"
+                " training images. Only images that it never saw give the error on new ones."
+            )
+        elif data.groups is not None and not seen.knows_groups():
+            notes.append(
+                f"{model} was trained without groups or under another user's key, so the error may"
+                " include new images of its groups. Leave those out for the error on new groups."
+            )
+    return notes
 
 
 def print_unseen(figures: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """How `deepconv train` ends: it calibrates the model, scores it and writes its report."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ def conclude(
     ancestors: "dc.data.Seen | None",
     out: Path,
     outcome: "dc.training.CrossValidation | dc.training.Transfer | None",
-    note: str = "",
+    notes: Sequence[str] = (),
 ) -> None:
-    """Prints the errors. The report is on the last set that is scored. Both repeat `note`."""
+    """Prints the errors. The report is on the last set that is scored. Both repeat `notes`."""
     import jax
 
     key, seen = jax.random.key(0), dc.data.Seen(splits.train, ancestors)
@@ -54,9 +55,9 @@ def conclude(
         model, data = outcome.folds[0]  # the overlays must come from a net that has not seen them
         name, result = "First fold's", dc.evaluate(model, data, key=key)
     title, path = f"{out.resolve().name}: {name.lower()} set", out / reports.REPORT
-    sections["notes"] = [f"{note}."] * bool(note)
+    sections["notes"] = notes
     reports.write_own(path, model, data, evaluation=result, train=known, title=title, **sections)
-    if note:
+    for note in notes:
         print(f"Note: {facts.printable(note)}")
     print(f"Model: {out}\nReport: {path}")
 

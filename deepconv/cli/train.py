@@ -10,7 +10,7 @@ from typing import Any
 import deepconv as dc
 from deepconv import files
 from deepconv.cli import facts, flags, reports, spelling, starts, summary, tasks
-from deepconv.cli.tasks.images import Handler, scale_of
+from deepconv.cli.tasks.images import Handler, load_model, scale_of
 
 EXAMPLES = """
   deepconv train photos --out=model
@@ -88,6 +88,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=flags.whole(0, 2**32 - 1), default=0, metavar="N", help="(default: 0)")
     add("--devices", help="default: every accelerator. On a CPU, makes virtual devices", **count)
+    flags.add_dimmest(parser)
     flags.add_reading(parser)
     flags.add_data_dir(parser)
 
@@ -97,7 +98,7 @@ def run(options: argparse.Namespace) -> None:
 
     dc.training.cluster.join(devices=options.devices)
     _check_folder(options.out)
-    start = None if options.init in (None, starts.NONE) else dc.load(options.init)
+    start = None if options.init in (None, starts.NONE) else load_model(options.init, options)
     task = _own_task(options.task, start)
     handler = tasks.HANDLERS[task.kind] if task else _handler(options, start)
     tasks.check_flags(options, handler)
@@ -110,13 +111,18 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
 
     teacher = _teacher(options)
-    ancestors = _ancestors(options, start, teacher)
+    records = _records(options, start, teacher)
+    ancestors = dc.data.Seen.joined(records.values())
     # A pretrained net takes any size and depth, until it has been trained on a user's images.
     like = None if start and _is_as_published(start) else start
     form = _form(
-        options, like or (dc.load(teacher) if teacher else None), None if preprocessing else net
+        options,
+        like or (load_model(teacher, options) if teacher else None),
+        None if preprocessing else net,
     )
     splits = handler.read(options, like, **form)
+    for doubt in (doubts := reports.unchecked(splits.train, records)):
+        warnings.warn(doubt, stacklevel=1)
     choice = starts.Choice(starts.NONE)
     if handler.name == "classify" and not task and starts.is_left_open(options):
         choice, start = starts.choose(options.out, splits.train)
@@ -133,7 +139,8 @@ def run(options: argparse.Namespace) -> None:
             splits = dc.data.Splits(*held, splits.test)
         outcome = _whole_nets(options, handler, splits, start, given, preprocessing, choice)
     if _leads():  # An earlier call may have saved a larger committee than this one trained.
-        summary.conclude(dc.load(options.out), splits, ancestors, options.out, outcome, choice.note)
+        notes = [f"{choice.note}."] * bool(choice.note) + doubts
+        summary.conclude(dc.load(options.out), splits, ancestors, options.out, outcome, notes)
 
 
 def _whole_nets(
@@ -265,23 +272,13 @@ def _teacher(options: argparse.Namespace) -> str | None:
     return None
 
 
-def _ancestors(
+def _records(
     options: argparse.Namespace, start: "dc.model.Predictor | None", teacher: str | None
-) -> "dc.data.Seen | None":
+) -> dict[str, "dc.data.Seen | None"]:
     """What the model to go on from and any teacher were trained on."""
     init = options.init if start and (start.seen or not _is_as_published(start)) else None
-    folders = [Path(folder).expanduser() for folder in (init, teacher) if folder]
-    return dc.data.Seen.joined(map(_seen_by, folders))
-
-
-def _seen_by(folder: Path) -> "dc.data.Seen | None":
-    if (seen := dc.data.Seen.load(folder)) is None:
-        warnings.warn(
-            f"{folder} does not record what it was trained on; any of those images that are held"
-            " out or tested here will flatter the error",
-            stacklevel=1,
-        )
-    return seen
+    folders = {"The model of --init": init, "The teacher": teacher}
+    return {name: dc.data.Seen.load(Path(at).expanduser()) for name, at in folders.items() if at}
 
 
 def _check_folder(out: Path) -> None:

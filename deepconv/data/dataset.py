@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepconv.data import checks, copies, lazy, limits, splits
+from deepconv.data import checks, copies, lazy, limits, sketches, splits
 from deepconv.data.io.depth import peak_for
 from deepconv.data.lazy import LazyImages
 from deepconv.data.names import class_name, listed
@@ -135,6 +135,11 @@ class Dataset:
         return height, width, channels
 
     @property
+    def dimmest(self) -> float | None:
+        """The least span of values of a file with more than 8 bits, if `reading` has it."""
+        return self.reading.get("dimmest")
+
+    @property
     def in_memory(self) -> bool:
         """Whether `images` is an array. If not, index it or `stream` it to get arrays."""
         return isinstance(self.images, np.ndarray)
@@ -155,6 +160,11 @@ class Dataset:
     def signatures(self) -> copies.Signatures:
         """The low frequencies of each example, which are compared in order to find copies."""
         return copies.Signatures.of(self.images, self.labels, self.classes, self.peak)
+
+    @functools.cached_property
+    def hashes(self) -> np.ndarray:
+        """(count, 3) uint64: each image's exact hash, and its perceptual hash or zeros."""
+        return np.column_stack([copies.hashes(self.images), sketches.of(self.signatures)])
 
     @functools.cached_property
     def units(self) -> np.ndarray:

@@ -100,7 +100,7 @@ def load_test(
         shape: The model's (height, width, channels).
         peak: The model's `peak`.
         value_range: `model.reading.get("value_range")`, for floating-point files.
-        dimmest: `model.reading.get("dimmest")`, by which 12-bit files are refused for 16 bits.
+        dimmest: `model.dimmest`, by which 12-bit files are refused for 16 bits.
         crop: `model.reading.get("crop", False)`.
         data_dir: As for `load_splits`.
     """

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from deepconv import files
-from deepconv.data import copies, sketches
+from deepconv.data import copies, pseudonyms, sketches
 from deepconv.data.dataset import Dataset
+from deepconv.data.names import NO_GROUP, loose_name
 
 HASHES = "training_hashes.npy"
 
@@ -22,8 +23,7 @@ def picture_hashes(data: Dataset) -> np.ndarray:
 class Seen:
     """Training examples, known well enough to recognise them and their copies.
 
-    The names of their groups are not kept. They may identify people, hashing would not hide a
-    short name from someone who tries them all, and unrelated sets share them.
+    The names of their groups may identify people, so only `pseudonyms` of them are kept.
 
     Args:
         source: The examples, which are not read until `record` is needed; or their
@@ -52,10 +52,10 @@ class Seen:
 
     @functools.cached_property
     def record(self) -> np.ndarray:
-        """(count, 3) uint64: each image's exact hash, and its perceptual hash or zeros."""
+        """(count, 3) uint64: the images' `Dataset.hashes`, and then rows for any groups."""
         if isinstance(own := self._source, Dataset):
-            own = np.column_stack([picture_hashes(own), sketches.of(own.signatures)])
-        own = np.pad(own[:, None], [(0, 0), (0, 2)]) if own.ndim == 1 else own
+            own = np.vstack([own.hashes, _rows(_names_in(own))])
+        own = _rows(own) if own.ndim == 1 else own
         for ancestor in self._ancestors:
             is_new = ~np.isin(ancestor.record.sum(axis=1), own.sum(axis=1))
             own = np.vstack([own, ancestor.record[is_new]])
@@ -66,9 +66,23 @@ class Seen:
         return type(self), (self.record,)
 
     def covers(self, data: Dataset) -> np.ndarray:
-        """Whether each example of `data` was seen, or shares one of `data.units` with such."""
-        known = self.twins(data) >= 0
+        """Whether each example of `data`, a copy of it or its group was seen."""
+        known = (self.twins(data) >= 0) | self._in_known_groups(data)
         return np.isin(data.units, data.units[known]) if known.any() else known
+
+    def knows_groups(self) -> bool:
+        """Whether it has the names of groups, under this user's key."""
+        return bool(self._has("mark", [""]).any())
+
+    def _in_known_groups(self, data: Dataset) -> np.ndarray:
+        """Unrelated sets number their groups alike, so names count only where a class is shared."""
+        if data.groups is None or not self._has("class", data.classes).any():
+            return np.zeros(len(data), bool)
+        groups, places = np.unique(data.groups, return_inverse=True)
+        return self._has("group", _spellings(groups))[places]
+
+    def _has(self, kind: str, names: Iterable[str]) -> np.ndarray:
+        return np.isin(pseudonyms.of(kind, names), self.record[:, 0])
 
     def twins(self, data: Dataset) -> np.ndarray:
         """For each example of `data`, the index of a seen one of which it is a copy; or -1."""
@@ -99,3 +113,21 @@ class Seen:
                 f"{path} is damaged ({error}), so the model's training images cannot be "
                 "recognised. Run its training command again to restore the file, or delete it."
             ) from None
+
+
+def _names_in(data: Dataset) -> np.ndarray:
+    """The pseudonyms of a grouped set's groups and classes, and a mark of their key."""
+    if data.groups is None:
+        return np.empty(0, np.uint64)
+    groups = filter(None, _spellings(np.unique(data.groups)))
+    names: dict[str, Iterable[str]] = {"mark": [""], "class": data.classes, "group": groups}
+    return np.unique(np.concatenate([pseudonyms.of(*kind) for kind in names.items()]))
+
+
+def _spellings(groups: np.ndarray) -> list[str]:
+    """The name of each group in any spelling; empty for those that were made up."""
+    return ["" if name.startswith(NO_GROUP) else loose_name(name) for name in map(str, groups)]
+
+
+def _rows(hashes: np.ndarray) -> np.ndarray:
+    return np.pad(hashes[:, None], [(0, 0), (0, 2)])

@@ -15,6 +15,7 @@ from deepconv import files, image, nets, ops, tasks
 from deepconv.data import Dataset, Seen
 from deepconv.data.seen import HASHES
 from deepconv.model import checks, features, quantization, scanning, storage, temperature, weights
+from deepconv.model.brightness import assumed_dimmest
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 
@@ -52,6 +53,16 @@ class Predictor:
     def trained_for(self) -> tasks.Task:
         """`task`, or `Classify()` where that is None."""
         return self.task or _CLASSIFY
+
+    @property
+    def dimmest(self) -> float | None:
+        """The span of its dimmest training image, by which readers refuse files of fewer bits.
+
+        It is estimated where `reading` does not have it, and None for 8 bits.
+        """
+        if self.peak <= 255 or "dimmest" in self.reading:
+            return self.reading.get("dimmest")
+        return min(assumed_dimmest(member.inference, member.variables) for member in self.members)
 
     def predict(
         self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"

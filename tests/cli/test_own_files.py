@@ -5,7 +5,9 @@ import io
 import json
 import shutil
 
+import jax
 import numpy as np
+import pytest
 import tifffile
 from PIL import Image
 
@@ -84,4 +86,51 @@ def test_what_any_ancestor_trained_on_is_not_held_out_or_scored_unannounced(deep
     dc.load(tmp_path / "first").save(tmp_path / "bare")
     assert "does not record" not in train("a", "copied", "--init", tmp_path / "bare").err
     (tmp_path / "bare" / "training_hashes.npy").unlink()
-    assert "does not record" in train("a", "fourth", "--init", tmp_path / "bare").err
+    fourth = train("a", "fourth", "--init", tmp_path / "bare")
+    assert "does not record" in fourth.err and "may include its training images" in fourth.out
+
+
+def test_new_images_of_an_ancestors_patients_are_not_held_out(deepconv, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for name, patients in ("old", np.arange(40) % 10), ("new", np.arange(48) % 12):
+        images = rng.integers(0, 256, (len(patients), 8, 8, 1), np.uint8)
+        labels = np.arange(len(patients)) // 20 % 2
+        splits = {"val_images": ~images[:2], "val_labels": [0, 1]} if name == "old" else {}
+        np.savez(
+            tmp_path / name,
+            train_images=images,
+            train_labels=labels,
+            train_groups=patients,
+            **splits,
+        )
+    new, first, second = tmp_path / "new.npz", tmp_path / "first", tmp_path / "second"
+    assert not deepconv("train", tmp_path / "old.npz", "--out", first, *QUICK).failed
+    scored = json.loads(deepconv("evaluate", first, new, "--json").out)
+    assert scored["seen_count"] == 40 and "notes" not in scored
+    assert "Note" not in deepconv("train", new, "--init", first, "--out", second, *QUICK).out
+    data = dc.data.load(new)[0]
+    assert set(data.groups[~dc.load(second).seen.covers(data)].tolist()) in ({10}, {11})
+
+    monkeypatch.setattr("platformdirs.user_data_path", lambda _: tmp_path / "another user")
+    assert "may include new images of its groups" in deepconv("evaluate", first, new).out
+
+
+@pytest.mark.parametrize(
+    ("net", "brightest", "is_refused"),
+    [("STD-2N", 65535, True), ("2N", 65535, True), ("STD-2N", 4095, False)],
+)
+def test_a_model_that_recorded_no_dimmest_image_refuses_12_bits_unless_it_had_such(
+    deepconv, tmp_path, net, brightest, is_refused
+):
+    images = np.random.default_rng(0).integers(0, brightest, (8, 6, 8, 1), np.uint16)
+    net = dc.nets.parse(net)
+    variables = dc.nets.initialize(jax.random.key(0), net, images / np.float32(65535))
+    model = dc.Model(net, variables, (6, 8, 1), ("0", "1"), peak=65535, pixel_type="uint16")
+    model.save(folder := tmp_path / "model")
+    save(tmp_path / "16/0/a.png", 0, 60000)
+    save(tmp_path / "12/0/a.png", 0, 4000)
+    assert not deepconv("predict", folder, tmp_path / "16").failed
+    for command in "predict", "evaluate":
+        result = deepconv(command, folder, tmp_path / "12")
+        assert result.failed == is_refused == ("--dimmest=4000" in result.err)
+    assert not deepconv("predict", folder, tmp_path / "12", "--dimmest=4000").failed

@@ -7,6 +7,7 @@ from PIL import Image
 from deepconv import data
 from deepconv.data import Dataset, Seen, copies, limits
 from deepconv.data.io.reading import ImageFiles
+from deepconv.data.io.resize import resized
 from deepconv.tasks import Detect
 
 
@@ -39,6 +40,17 @@ def test_distinct_digits_are_no_copies_and_their_copies_are_found():
     assert not seen.covers(test).any()
     again = Dataset(np.stack([changed(one, 90) for one in train.images[:200]]), train.labels[:200])
     assert np.mean(seen.twins(again) == np.arange(200)) > 0.95
+
+
+@pytest.mark.parametrize("how", ["BILINEAR", "BOX", "BICUBIC"])
+def test_digits_of_half_the_size_are_found_within_one_set(how):
+    train, _ = data.load("mnist_sample")
+    digits = (Image.fromarray(one[..., 0]) for one in train.images[:200])
+    halves = [np.asarray(one.resize((14, 14), Image.Resampling[how]))[..., None] for one in digits]
+    images = np.concatenate([train.images, [resized(half, 28, 28) for half in halves]])
+    units = Dataset(images, np.append(train.labels, train.labels[:200])).units
+    assert len(set(units[:-200])) == len(train)
+    assert np.mean(units[-200:] == np.arange(200)) > 0.9
 
 
 def test_frames_of_one_scene_are_no_copies_unless_they_are_equal(noise):
@@ -80,16 +92,39 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
     assert seen.covers(larger).tolist() == [True, True, True, False]
     seen.save(folder := tmp_path / "model")
     assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
-    assert [np.load(path).shape for path in folder.iterdir()] == [(2, 3)]
+    assert [np.load(path).shape for path in folder.iterdir()] == [(5, 3)]
 
 
-@pytest.mark.parametrize("groups", [list("112233"), [1, 1, 2, 2, 3, 3]])
-def test_a_group_is_known_by_its_images_and_not_by_its_name(noise, groups):
-    first, images = noise(2, 6, 8, 8, 1)
-    seen = Seen(Dataset(first, [0] * 6, groups=groups))
-    assert not seen.covers(Dataset(images, [0] * 6, groups=groups)).any()
-    images[2] = first[0]
-    assert np.flatnonzero(seen.covers(Dataset(images, [0] * 6, groups=groups))).tolist() == [2, 3]
+@pytest.mark.parametrize(("old", "new"), [(["P1", "P2"], ["p2", "P3"]), ([1, 2], ["2", "3"])])
+def test_a_group_is_known_by_its_name_to_the_same_user_alone(
+    noise, tmp_path, monkeypatch, old, new
+):
+    first, images = noise(2, 4, 8, 8, 1)
+    Seen(Dataset(first, [0] * 4, groups=2 * old)).save(tmp_path)
+    seen = Seen(Dataset(noise(1, 8, 8, 1), [0]), Seen.load(tmp_path))
+    later = Dataset(images, [0] * 4, groups=2 * new)
+    assert seen.knows_groups() and seen.covers(later).tolist() == [True, False, True, False]
+    assert not seen.covers(Dataset(images, [0] * 4, ["unrelated"], groups=2 * new)).any()
+
+    monkeypatch.setattr("platformdirs.user_data_path", lambda _: tmp_path / "another user")
+    assert not seen.knows_groups() and not seen.covers(later).any()
+    guessed = Seen(Dataset(images, [0] * 4, groups=2 * old))
+    assert not np.isin(guessed.record[:, 0], seen.record[:, 0]).any()
+    images[1] = first[0]
+    later = Dataset(images, [0] * 4, groups=2 * new)
+    assert seen.covers(later).tolist() == [False, True, False, True]
+
+
+def test_groups_are_not_recorded_where_no_key_can_be_kept(noise, save, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_data_path", lambda _: save("a file", b""))
+    seen = Seen(dataset := Dataset(noise(2, 8, 8, 1), [0, 0], groups=[1, 2]))
+    assert len(seen.record) == 2 and not seen.knows_groups() and seen.covers(dataset).all()
+
+
+def test_a_set_is_hashed_once_for_all_its_records(noise, monkeypatch):
+    record = Seen(dataset := Dataset(noise(3, 8, 8, 1), [0, 1, 0])).record
+    monkeypatch.delattr(copies, "hashes")
+    np.testing.assert_array_equal(Seen(dataset).record, record)
 
 
 def test_files_read_on_demand_are_not_decoded_again(save, tmp_path, monkeypatch):

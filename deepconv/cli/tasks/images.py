@@ -1,6 +1,7 @@
 """The subcommands' part for tasks that give one answer for each image."""
 
 import argparse
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,9 +15,21 @@ if TYPE_CHECKING:
 Row = tuple[str | float, ...]
 
 
+def load_model(folder: str | Path, options: argparse.Namespace) -> "dc.Model | dc.Committee":
+    """The model in `folder`, with any --dimmest in place of its own."""
+    model = dc.load(folder)
+    if not options.dimmest or model.peak <= 255:
+        return model
+    reading = {**model.reading, "dimmest": options.dimmest}
+    members = [dataclasses.replace(member, reading=reading) for member in model.members]
+    is_alone = isinstance(model, dc.Model)
+    return members[0] if is_alone else dc.Committee(members, temperature=model.temperature)
+
+
 def scale_of(model: "dc.model.Predictor") -> dict[str, Any]:
     """The arguments by which files are read as those that `model` was trained on were."""
-    scale = {"peak": model.peak} | {n: model.reading.get(n) for n in ("value_range", "dimmest")}
+    scale: dict[str, Any] = {"peak": model.peak, "dimmest": model.dimmest}
+    scale["value_range"] = model.reading.get("value_range")
     return scale | ({"crop": True} if model.reading.get("crop") else {})
 
 

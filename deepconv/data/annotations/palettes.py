@@ -147,7 +147,7 @@ def _check_scale(data: Dataset, known: Known) -> None:
             f" peak={peak} and value_range={theirs}, or for masks with like=model."
         )
     # Data with a lower peak was not read like the training images, and so not checked against them.
-    if (dimmest := known.reading.get("dimmest")) and data.peak < peak and not theirs:
+    if (dimmest := getattr(known, "dimmest", None)) and data.peak < peak and not theirs:
         Depth(1, peak, None, dimmest).check_brightness(arrays.traits_in(data))
 
 

@@ -84,7 +84,7 @@ class Reader:
         shape = like.image_shape if isinstance(like, Dataset) else getattr(like, "input_shape", ())
         channels = shape[2] if self.channels is None and shape else self.channels
         peak = getattr(like, "peak", None) if self.peak is None else self.peak
-        dimmest = like.reading.get("dimmest") if like and peak == getattr(like, "peak", 0) else None
+        dimmest = getattr(like, "dimmest", None) if peak == getattr(like, "peak", 0) else None
         return Wishes(None, channels, peak, self.chosen("value_range"), dimmest)
 
     def read(self, path: Path) -> dict[str, Dataset]:

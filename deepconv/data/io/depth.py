@@ -133,7 +133,7 @@ class Depth(NamedTuple):
         return self.peak >= 1023 and max(self.spans(traits), default=most) < most
 
     def check_brightness(self, traits: Collection[Traits]) -> None:
-        """Refuses dim files. Without `dimmest` they may be like the training images: it warns."""
+        """Refuses dim files. A caller who gave a `peak` alone may mean them: it warns."""
         if not self.is_dim(traits):
             return
         low, high = self.value_range or (0, self.peak)
@@ -144,10 +144,10 @@ class Depth(NamedTuple):
         )
         if self.dimmest:
             raise ValueError(
-                f"{found}, of which even the dimmest spans {self.dimmest:g}. They seem to have"
-                " fewer bits or other units; scale them like those, or train on images as dim"
+                f"{found}. They seem to have fewer bits or other units; scale them like those. If"
+                f" they are only dark, give --dimmest={max(self.spans(traits)):g}"
             )
-        warnings.warn(f"{found}; unless they are just dark, scale them like those", stacklevel=2)
+        warnings.warn(f"{found}; give dimmest=model.dimmest to have that checked", stacklevel=2)
 
 
 class Wishes(NamedTuple):

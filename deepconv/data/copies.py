@@ -17,6 +17,7 @@ from deepconv.data.io.depth import LUMA
 
 _FREQUENCIES = 8
 SQUARED_FREQUENCIES = (np.indices((8, 8), np.float32) ** 2).sum(axis=0).reshape(1, -1)
+_BANDS = (np.digitize(SQUARED_FREQUENCIES.T, [1, 20]) == [[1, 2]]).astype(np.float32)
 _VALUES_AT_ONCE = 1 << 17  # As floats, these stay in a processor's cache.
 _PAIRS_AT_ONCE = 2048
 # How far two spectra may differ, as a root mean square on a scale of 255: what JPEG adds down to a
@@ -192,14 +193,23 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     planes = np.random.default_rng(0).standard_normal((spectra.shape[1], 64), np.float32)
     # A blur changes high frequencies most.
     planes *= (SQUARED_FREQUENCIES > 0).T / (1 + SQUARED_FREQUENCIES.T / 50)
-    heights = _equally_sharp(spectra) @ planes
+    sample = spectra[:: count // 4096 + 1]
+    # The extra blur keeps the noise in smooth images from being magnified.
+    sharpness = np.median(_sharpness(sample)) - _STRONG_BLUR
+
+    def heights(part: np.ndarray) -> np.ndarray:
+        """At one sharpness, at which an image and its blurred copy are alike."""
+        factors = np.exp((sharpness - _sharpness(part))[:, None] * SQUARED_FREQUENCIES)
+        return (part * factors) @ planes
+
     # Planes near the mean separate similar digits. Planes right through it would also separate
     # the frames of one scene, which must meet here in order to be counted.
-    middle = 0.8 * heights[:: count // 4096 + 1].mean(0, keepdims=True)
-    codes = np.packbits(heights > middle).view(np.uint64)
+    middle = 0.8 * heights(sample).mean(0, keepdims=True)
+    parts = np.array_split(spectra, spectra.size // _VALUES_AT_ONCE + 1)
+    codes = np.concatenate([np.packbits(heights(part) > middle) for part in parts]).view(np.uint64)
     orders = [np.argsort(codes << turn | codes >> 64 - turn) for turn in range(4, 64, 8)]
     found = []
-    for order in [*orders, np.argsort(heights[:, 0])]:  # In the last, equal images always meet.
+    for order in [*orders, np.argsort(spectra @ planes[:, 0])]:  # In the last, equal images meet.
         ordered = codes[order]
         for gap in (1, 2):
             differing = np.bitwise_count(ordered[gap:] ^ ordered[:-gap])
@@ -210,16 +220,10 @@ def _candidates(spectra: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count))
 
 
-def _equally_sharp(spectra: np.ndarray) -> np.ndarray:
-    """Blurs or sharpens each spectrum, so that an image and its blurred copy come out alike."""
-    bands = np.vstack([SQUARED_FREQUENCIES > 0, SQUARED_FREQUENCIES >= 20]).T.astype(np.float32)
-    bands[:, 0] -= bands[:, 1]
-    low, high = (spectra**2 @ bands + ROUNDING).T
-    sharpness = np.log(high / low) / 60  # The bands' squared frequencies lie about 30 apart.
-    # The extra blur keeps the noise in smooth images from being magnified.
-    blur = sharpness - np.median(sharpness[:: len(spectra) // 4096 + 1]) + _STRONG_BLUR
-    factors = -blur[:, None] * SQUARED_FREQUENCIES
-    return np.multiply(spectra, np.exp(factors, out=factors), out=factors)
+def _sharpness(spectra: np.ndarray) -> np.ndarray:
+    """What a blur lowers by about its own amount, from the energy of two bands of frequencies."""
+    low, high = (spectra**2 @ _BANDS + ROUNDING).T
+    return np.log(high / low) / 60  # The bands' squared frequencies lie about 30 apart.
 
 
 def _are_alike(signatures: Signatures, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -31,7 +31,9 @@ def read(folder: Path) -> Splits:
 def _read_split(folder: Path, split: str) -> Dataset:
     files = archives.matching(folder, rf"[^/]*(?:{_FOLDERS[split]})[^/]*/(?P<key>[^/]+\.gnt)")
     glyphs, codes, writers = bytearray(), [], []
-    for writer, (more, their_codes) in enumerate(parallel.ordered_map(_parse, files, chunk=1)):
+    first = 0 if split == "train" else 1000  # The test set has other writers.
+    parsed = parallel.ordered_map(_parse, files, chunk=1)
+    for writer, (more, their_codes) in enumerate(parsed, first):
         glyphs += more
         codes.append(their_codes)
         writers.append(np.full(len(their_codes), writer, np.int32))

@@ -63,6 +63,7 @@ def _read_slices(folder: Path, split: str) -> Dataset:
     if volume.shape != labels.shape or len(volume) < 3:
         raise ValueError(f"The stacks in {folder} have shapes {volume.shape} and {labels.shape}.")
     groups = np.arange(len(volume)) // _SLICES_IN_A_GROUP  # next-door slices look alike
+    groups += 1000 * (split == "test")  # another stack
     return Dataset(volume[..., None], labels > 0, ("membrane", "cell"), groups)
 
 

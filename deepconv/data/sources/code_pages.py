@@ -32,7 +32,7 @@ _UNSPOKEN = re.compile(
     | \b[ŕĺ] | [ŕĺ]\b                                # città, på
     | [bdfglmnrsv]ř[bdfgjklmnprstv]                  # brød
     | [bdfghklmnptv]ć[bdfgklmnprstv]                 # hæk
-    | [b-df-km-qs-z]į\w | ų[^s\W]                    # pájaro, søt
+    | [b-df-km-qs-z]į[^j\W] | ų[^js\W]               # pájaro, søt
     | [bcdfghmnptvz]ķ | ķ[bcdfglmnprstvz]            # día, maíz
     | \dñ\d                                          # a dash between numbers
     """,

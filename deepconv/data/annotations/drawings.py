@@ -128,17 +128,19 @@ class _Finder:
         bare = _stem(pairs.word(_LABELS).sub("", own).strip("-_. "))
         is_nameless = not drawing.image and (not bare or path.suffix.lower() == ".roi")
         names = [*[own, bare] * (not drawing.is_listed), _stem(written.name)]
-        found = next((self.named[name] for name in names if name in self.named), [])
+        name = next((name for name in names if name in self.named), own)
+        found = self.named.get(name, [])
         if is_nameless and not found:
             only = [near for near in (self.inside[path.parent], self.images) if len(near) == 1]
             found = [*only, self.named.get(_stem(path.parent.name), [])][0]
         if len(found) < 2:
             return found
+        if (exact := path.parent / written) in self.splits and _stem(exact.name) == name:
+            return [exact]
         split = self._own_split(path, drawing)
         folders = set(path.parent.parts)
         ranks = [
             (
-                image == path.parent / written,
                 sum(_same_ends(image.parts, written.parts)) if len(written.parts) > 1 else 0,
                 self.splits[image] == split,
                 image.parent == path.parent,

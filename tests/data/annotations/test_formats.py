@@ -365,6 +365,15 @@ def test_single_rois_in_a_folder_and_a_name_inside_a_file(tmp_path):
     assert train.instances.max((1, 2)).tolist() == [4, 3]
 
 
+def test_an_image_of_a_common_name_is_the_one_at_the_path_written(tmp_path):
+    contents = coco({"bbox": [1, 1, 4, 4]}, image="day2/a.png")
+    with pytest.warns(UserWarning, match="no label file"):
+        train = data.load_objects(folder(tmp_path, contents, ["day1/a.png", "day2/a.png"])).train
+    assert train.images[:, 0, 0, 0].tolist() == [1]
+    with pytest.raises(ValueError, match=r"could be for 'day1/a\.png', 'day2/a\.png'"):
+        data.load_objects(folder(tmp_path, coco(), []))
+
+
 def test_splits_as_coco_and_voc_give_them(tmp_path):
     entry = {"bbox": [1, 1, 4, 4]}
     contents = coco(entry, name="annotations/instances_train2017.json")

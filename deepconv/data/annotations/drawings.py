@@ -56,7 +56,8 @@ def with_images(source: Path, found: dict[Path, list[Drawing]]) -> list[Drawn]:
             else:
                 problems.append(f"{path}: {image.name} has labels in {first.source} too")
     files.refuse(f"Each label file in {root} needs an image of its own, with its name:", problems)
-    if source.is_dir() and (bare := [path.name for path in images if path not in by_image]):
+    bare = [str(image.relative_to(root)) for image in images if image not in by_image]
+    if bare and source.is_dir():
         warnings.warn(
             f"Left out {len(bare):,} images that have no label file: {listed(bare, 3)}",
             stacklevel=1,

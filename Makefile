@@ -33,7 +33,7 @@ dev: .venv/has-dev
 	touch .venv/has-package .venv/has-test .venv/has-lint .venv/has-docs
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("deepconv needs Python 3.11 or later; name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("deepconv needs Python 3.14; name it, as in: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 
 .venv/has-package: setup.py | $(BIN)/pip

@@ -23,7 +23,7 @@ TEST = [
     "tensorboard",
     "tensorboardX",
 ]
-LINT = ["import-linter", "mypy~=2.5.0", "ruff~=0.17.8"]  # a new release brings new complaints
+LINT = ["import-linter", "mypy~=2.5.0", "ruff~=0.17.9"]  # a new release brings new complaints
 DOCS = ["mkdocs<2", "mkdocstrings-python", "ruff"]
 BENCHMARKS = [
     "onnxruntime",
@@ -31,7 +31,7 @@ BENCHMARKS = [
     "psutil",
     "scikit-image",
     "timm",
-    "torch==2.13.0",
+    "torch>=2.16",
 ]
 
 setup(
@@ -45,33 +45,33 @@ setup(
         "deepconv/data/sets/embedded/LICENSE.txt",
         "deepconv/interchange/timm/imagenet/LICENSE.txt",
     ],
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=find_namespace_packages(include=["deepconv*", "experiments*"]),
     include_package_data=True,
     install_requires=[
         "absl-py",
         "contourpy",
         "filelock",
-        "flax>=0.12",
-        "grain>=0.2.15",
-        "huggingface_hub>=1.0",
+        "flax>=0.12.13",
+        "grain>=0.2.19",
+        "huggingface_hub>=2.10",
         "imagecodecs",
         "importlib_resources",  # tensorflow-datasets imports it without asking for it
-        "jax>=0.10.2",
-        "jaxlib>=0.10.2",
+        "jax>=0.12.2",
+        "jaxlib>=0.12.2",
         "lazy-loader",
-        "llvmlite>=0.45",
-        "matplotlib>=3.10",
-        "numpy>=2.4",
+        "llvmlite>=0.50",
+        "matplotlib>=3.11",
+        "numpy>=2.6",
         "onnx",
-        "optax>=0.2.8",
-        "pillow>=11.3",
+        "optax>=0.2.9",
+        "pillow>=13.1",
         "platformdirs",
         "requests",
-        "roifile>=2026.2.10",
+        "roifile>=2027.1.1",
         "safetensors",
         "scipy",
-        "tensorflow-datasets>=4.9.7",
+        "tensorflow-datasets>=4.9.10",
         "tifffile",
         "tqdm",
         "urllib3>=2.2",  # the first that hands over what a broken connection did deliver

@@ -22,7 +22,7 @@ from deepconv.data.names import (
     loose_name,
     split_named,
 )
-from deepconv.data.sources import code_pages, text
+from deepconv.data.sources import text
 from deepconv.data.sources.listing import Listing
 
 _SEPARATORS = ",;\t|"
@@ -78,11 +78,8 @@ class Layout(NamedTuple):
         rows, groups = [], dict[str, str]()
         # Under an empty heading, a number after x and y may be what followed a decimal comma.
         headed = max((at + 1 for at, name in enumerate(self.header) if name), default=0)
-        page = self._code_page(table)
         for line, cells in self.lines:
             cell = self.named(cells)
-            if page:
-                cell |= {n: code_pages.decoded(cell[n], page) for n in _NAMES if n in cell}
             split, group = split_named(cell.get("split", "")) or "", cell.get("group", "")
             has_stray_number = "x" in cell and "".join(cells[headed:]).isdigit()
             if any("\n" in value for value in cell.values()) or any(map(_swallows_lines, cells)):
@@ -99,6 +96,7 @@ class Layout(NamedTuple):
             raise ValueError(f"{table}, line {line}: {problem}.")
         if not rows:
             raise ValueError(f"{table} lists no images. Add a line for each under the headings.")
+        _check_letters(table, rows)
         check_spellings(table, {row.label: f"line {row.line}" for row in rows[::-1] if row.label})
         used = self.columns.values()
         if unused := [name for at, name in enumerate(self.header) if name and at not in used]:
@@ -110,38 +108,18 @@ class Layout(NamedTuple):
             )
         return rows
 
-    def _code_page(self, table: Path) -> str | None:
-        """That of the paths and labels; None if they need none. Refuses them if two may be it."""
-        cells = [(line, self.named(cells)) for line, cells in self.lines]
-        paths, labels = (
-            {own[name]: line for line, own in cells[::-1] if not own.get(name, "").isascii()}
-            for name in _NAMES
-        )
-        if not (paths or labels) or text.encoding_of(table):
-            return None
-        pages = _pages_that_find(table, paths) or code_pages.PAGES
-        if other := code_pages.rival(labels, pages):
-            decode = code_pages.decoded
-            label = next(n for n in reversed(labels) if decode(n, pages[0]) != decode(n, other))
+
+def _check_letters(table: Path, rows: Sequence[Row]) -> None:
+    """Refuses labels that depend on a code page. The paths' letters are proved by their files."""
+    if text.encoding_of(table):
+        return
+    proved = set("".join(row.path for row in rows))
+    for label, line in {row.cells.get("label", ""): row.line for row in rows[::-1]}.items():
+        if not text.is_certain(label, proved):
             raise ValueError(
-                f"{table}, line {labels[label]}: the file is not Unicode, and does not say whether"
-                f" this label is {decode(label, pages[0])!r}, {decode(label, other)!r} or another"
-                " spelling. Save it as CSV UTF-8."
+                f"{table}, line {line}: the file is not Unicode, and does not say whether this"
+                f" label is {label!r} or has other letters. Save it as CSV UTF-8."
             )
-        return pages[0]
-
-
-def _pages_that_find(table: Path, paths: Iterable[str]) -> list[str]:
-    """The code pages in which most of `paths` name files, beside the table or in a folder there."""
-    locate, unlike = _locator(), {frozenset(re.sub("[ -~]", "", path)): path for path in paths}
-    bases = [table.parent, *filter(Path.is_dir, table.parent.iterdir())]
-    found = Counter(
-        page
-        for path in list(unlike.values())[:20]
-        for page in code_pages.PAGES
-        if any(locate(base, code_pages.decoded(path, page)) for base in bases)
-    )
-    return [page for page in code_pages.PAGES if found[page] == max(found.values(), default=1)]
 
 
 def list_table(table: Path) -> dict[str, Listing]:
@@ -182,6 +160,8 @@ def by_file(table: Path, rows: Sequence[Row]) -> tuple[Path, dict[Path, list[Row
                 cause = f"could be {listed([p.name for p in found])}" if found else "not found"
                 where = f"{row.path} (line {row.line} of {table.name})"
                 missing[base, row.path] = f"{where}: {cause} in {base}"
+    if not all(path.isascii() for _, path in missing) and not text.encoding_of(table):
+        raise ValueError(f"{table} is not Unicode, so its paths are misread. Save it as CSV UTF-8.")
     files.refuse_unreadable(list(missing.values()))
     return base, rows_of
 
@@ -209,7 +189,7 @@ def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | 
 def read_lines(table: Path) -> list[_Lines]:
     """Returns the lines that are not empty, as each separator would split them."""
     content = text.read(table)
-    # Where the code page is not known yet, what looks like a no-break space may be a letter.
+    # In an unknown code page, what looks like a no-break space may be a letter.
     spaces = None if text.encoding_of(table) else string.whitespace
     try:
         readings = [_split_lines(content, separator, spaces) for separator in _SEPARATORS]

@@ -3,10 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 _DOS_END = b"\n\x1a"
+_SHARED_LETTERS = set("ÄÉÓÖÜßäéóöüµ°")
+"""Those that have the same bytes in the Western, Central European, Turkish and Baltic pages."""
 
 
 def encoding_of(table: Path) -> str | None:
@@ -22,10 +24,17 @@ def encoding_of(table: Path) -> str | None:
 
 
 def read(table: Path) -> str:
-    """Decodes Unicode. In any other file each byte is a character, for `code_pages` to read."""
+    """Decodes Unicode, and any other file as Windows-1252."""
     content = table.read_bytes().removesuffix(_DOS_END)
     # Joined files have several byte order marks.
-    return content.decode(encoding_of(table) or "latin-1").replace("\ufeff", "")
+    return content.decode(encoding_of(table) or "cp1252", "replace").replace("\ufeff", "")
+
+
+def is_certain(label: str, letters: Set[str]) -> bool:
+    """Whether a label that was read as Windows-1252 is right, given that these `letters` are."""
+    others = {letter for letter in label if not letter.isascii()} - letters
+    # A word with no plain letter may be in another script.
+    return not others or (others <= _SHARED_LETTERS and bool(re.search("[a-zA-Z]", label)))
 
 
 def thousands_mark(cells: Sequence[str]) -> str:

@@ -58,9 +58,7 @@ def test_an_unclear_table_is_refused_with_the_cause(save, pictures, text, messag
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize(
-    "label", ["café", "Größe 5 µm", "crème", "piña", "€", "œuf", "maçã 5 m²", "pää", "blå sø"]
-)
+@pytest.mark.parametrize("label", ["café", "Größe 5 µm", "pää", "limón 90°"])
 def test_the_encodings_of_spreadsheets(save, pictures, encoding, label):
     text = f"path\tlabel\r\nb.png\t{label}\r\nc.png\tx\r\n"
     assert names(data.load(save("t.txt", text.encode(encoding)))[0]) == [label, "x"]
@@ -100,20 +98,17 @@ def test_other_code_pages_are_not_taken_for_western_text(save, pictures, encodin
             data.load(save("t.csv", f"path,label\nb.png,{label}".encode(encoding)))
 
 
-@pytest.mark.parametrize(
-    ("encoding", "path", "label"),
-    [("cp1250", "kůň", "kočka"), ("cp1251", "фото", "кошка"), ("cp1252", "été à", "pêche")],
-)
-def test_the_names_of_files_prove_a_code_page(save, encoding, path, label):
-    save(f"images/{path}.png")
-    table = save("t.csv", f"path;label\n{path}.png;{label}".encode(encoding))
-    assert names(data.load(table)[0]) == [label]
+def test_the_names_of_files_prove_their_letters(save):
+    save("pêche/1.png")
+    table = save("t.csv", "path;label\npêche/1.png;pêche".encode("cp1252"))
+    assert names(data.load(table)[0]) == ["pêche"]
 
 
-def test_a_name_that_several_code_pages_share_proves_none(save):
-    save("é.png")
-    with pytest.raises(ValueError, match=r"line 2.*'koèka', 'kočka'.*CSV UTF-8"):
-        data.load(save("t.csv", "path;label\né.png;kočka".encode("cp1250")))
+@pytest.mark.parametrize("path", ["é", "kočka"])
+def test_the_names_of_files_prove_no_other_letters(save, path):
+    save(f"{path}.png")
+    with pytest.raises(ValueError, match=r"not Unicode.*CSV UTF-8"):
+        data.load(save("t.csv", f"path;label\n{path}.png;kočka".encode("cp1250")))
 
 
 def test_titles_and_groups_may_be_in_any_code_page(save, pictures):

@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv, and again only after setup.py changes.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-slow lint docs dev
@@ -33,7 +33,6 @@ dev: .venv/has-dev
 	touch .venv/has-package .venv/has-test .venv/has-lint .venv/has-docs
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("deepconv needs Python 3.14; name it, as in: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 
 .venv/has-package: setup.py | $(BIN)/pip

@@ -84,7 +84,7 @@ def _decompressed(text: str) -> np.ndarray:
     lasts = np.flatnonzero(letters < 32)
     if not len(lasts) or lasts[-1] != len(letters) - 1:
         raise ValueError("the run lengths of a mask are cut short")
-    firsts = np.append(0, lasts[:-1] + 1)
+    firsts = np.concatenate([[0], lasts[:-1] + 1])
     shifts = 5 * (np.arange(len(letters)) - firsts.repeat(lasts + 1 - firsts))
     digits = letters & 31
     digits[lasts] -= 2 * (digits[lasts] & 16)

@@ -105,7 +105,7 @@ def _spline(handles: np.ndarray) -> np.ndarray:
 
     closed = np.concatenate([handles, handles[:1]])
     steps = np.sqrt(np.linalg.norm(np.diff(closed, axis=0), axis=1)).clip(1e-3)
-    knots = np.append(0, steps.cumsum())
+    knots = np.cumulative_sum(steps, include_initial=True)
     curve = CubicSpline(knots, closed, bc_type="periodic")
     return curve(np.linspace(0, knots[-1], _STEPS_OF_A_SPLINE * len(handles), endpoint=False))
 
@@ -151,4 +151,4 @@ def _encoded(name: str, mask: np.ndarray, rows: slice, columns: slice) -> bytes:
 
 def _path(ring: np.ndarray) -> np.ndarray:
     steps = np.column_stack([[_MOVE] + [_LINE] * (len(ring) - 1), ring])
-    return np.append(steps, _CLOSE).astype(np.float32)
+    return np.concatenate([steps.ravel(), [_CLOSE]], dtype=np.float32)

@@ -1,7 +1,6 @@
 """Finds a pretrained network's files, in a folder or on the Hugging Face hub."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 CARD = "README.md"
 _EXAMPLE = f"{HUB_PREFIX}timm/resnet18.a1_in1k"
+_MOST_SECONDS_TO_ANSWER = 300
 _PICKLED_WEIGHTS = "pytorch_model.bin"  # never opened, but a sign that the wrong file was brought
 
 
@@ -70,7 +70,7 @@ def _downloaded(repository: str, name: str) -> Path:
 
     if cached := _cached(repository, name):
         return cached
-    _ask_for(repository, name, math.inf)
+    _ask_for(repository, name, _MOST_SECONDS_TO_ANSWER)
     with _explained(repository, name):
         return Path(hub.hf_hub_download(repository, name))
 

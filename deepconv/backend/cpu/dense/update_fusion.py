@@ -34,6 +34,7 @@ def run(train_step: Callable[..., Any], *arguments: Any) -> Any:
     jitted = jax.jit(train_step, inline=True)  # so that it is traced only once
     traced = jitted.trace(*arguments)
     jaxpr = traced.jaxpr.jaxpr
+    jaxpr = jaxpr.replace(eqns=[part for equation in jaxpr.eqns for part in _inlined(equation)])
     if not (fusions := _fusions(jaxpr)):
         return jitted(*arguments)
     # Atoms go by their identity, since a literal has no hash.
@@ -49,6 +50,23 @@ def run(train_step: Callable[..., Any], *arguments: Any) -> Any:
         values.update(zip(map(id, fusion.results), outputs, strict=True))
     structure = jax.tree.structure(traced.out_info)
     return jax.tree.unflatten(structure, [values[id(atom)] for atom in jaxpr.outvars])
+
+
+def _inlined(equation: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
+    """What a call of `jit` does, if it ends in elementwise arithmetic, as optax's helpers do."""
+    inner: Any = equation.params["jaxpr"] if equation.primitive.name == "jit" else None
+    equations = inner.eqns if inner is not None and not inner.consts else []
+    made = [each.outvars[0] for each in equations if each.primitive.name in _ELEMENTWISE]
+    if not made or sum(variable in inner.outvars for variable in made) < len(inner.outvars):
+        yield equation
+        return
+    outer = [*equation.invars, *equation.outvars]
+    atoms = dict(zip(map(id, [*inner.invars, *inner.outvars]), outer, strict=True))
+    for each in equations:
+        yield each.replace(
+            invars=[atoms.get(id(atom), atom) for atom in each.invars],
+            outvars=[atoms.setdefault(id(own), core.Var(own.aval)) for own in each.outvars],
+        )
 
 
 def _others(jaxpr: core.Jaxpr, fusions: list[_Fusion]) -> Iterator[core.JaxprEqn]:

@@ -1,6 +1,5 @@
 """K-fold cross-validation: every image is scored by nets that did not train on it."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -66,12 +65,8 @@ def cross_validate(
     seen = transfer.seen_before(start, recipes)
     splits = train.folds(folds, keep=seen.covers(train) if seen else False)
     folder = Path(workdir).expanduser() if workdir else None
-    own = folder if jax.process_index() == 0 else None
-    with contextlib.ExitStack() as lock:
-        with messages.together():
-            if own:
-                lock.enter_context(folders.locked(own))
-                folders.claim_for_folds(own, folds)
+    own = folders.own(folder)
+    with folders.claimed(folder, lambda path: folders.claim_for_folds(path, folds)):
         trained = []
         for number, (rest, held) in enumerate(splits):
             options["workdir"] = folder and folders.of_fold(folder, number)

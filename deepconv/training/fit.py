@@ -181,19 +181,15 @@ def _train(
 @contextlib.contextmanager
 def _saving_committee(folder: Path | None) -> Iterator[Callable[[Committee], None]]:
     """Holds a committee's folder while its members train, and gives the function that saves it."""
-    own, saved_size = folder if jax.process_index() == 0 else None, 0
+    own = folders.own(folder)
 
     def save(committee: Committee) -> None:
         with messages.together():
-            if own and len(committee) >= saved_size:
+            if own and len(committee) >= (saved_size or 0):
                 committee.save(own, overwrite=True)
                 folders.unmark(own)
 
-    with contextlib.ExitStack() as lock:
-        with messages.together():
-            if own:
-                lock.enter_context(folders.locked(own))
-                saved_size = folders.committee_size(own)
+    with folders.claimed(folder, folders.committee_size) as saved_size:
         try:
             yield save
         except FloatingPointError:

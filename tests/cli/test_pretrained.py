@@ -66,7 +66,7 @@ def test_flags_of_training_ask_for_fine_tuning(deepconv, photos, timm, tmp_path)
     result = deepconv(*command, *QUICK, "--rate=0.002")
     assert "Fine-tuning: dropped" in result.out
     assert "warning" not in result.err
-    recipe = json.loads((tmp_path / "transfer/fold-0/members/0/run.json").read_text())["recipe"]
+    recipe = json.loads((tmp_path / "run.json").read_text())["recipe"]
     assert (recipe["epochs"], recipe["optimizer"]["rate"]) == (1, 0.002)
     assert dc.load(tmp_path).input_shape == (32, 32, 1)
 

@@ -23,6 +23,7 @@ MOST_IMAGES_FOR_STRONG = 10_000
 LEAST_SIZE = 64
 _IMAGES_SURVEYED = 64
 _BLANK_SHARE = 0.6
+_WHITE_SHARE_OF_STROKES = 0.1
 _GRID = 32
 _MORE_DETAIL, _MOST_IMAGES_IN_DETAIL = 288 / 224, 1000
 
@@ -55,9 +56,14 @@ def input_size(start: Predictor, train: Dataset) -> tuple[int, int]:
 
 
 def _is_line_art(train: Dataset) -> bool:
-    """Whether the usual image has no colour, and is mostly pure white or pure black."""
+    """Whether the usual image has no colour, and is mostly white, or black with white strokes.
+
+    Micrographs and scans are often mostly black too, but what they show is grey.
+    """
     rows = np.sort(splits.spread(train.labels, _IMAGES_SURVEYED))
     pixels = np.asarray(train.images[rows], np.float32) / train.peak
     white, black = (pixels > 0.98).mean((1, 2, 3)), (pixels < 0.02).mean((1, 2, 3))
+    is_ink = (pixels > 0.9).mean((1, 2, 3)) > _WHITE_SHARE_OF_STROKES * (1 - black)
+    blank = np.maximum(white, black * is_ink)
     colour = np.ptp(pixels, axis=3).mean((1, 2))
-    return bool(np.median(np.maximum(white, black)) > _BLANK_SHARE and np.median(colour) < 0.01)
+    return bool(np.median(blank) > _BLANK_SHARE and np.median(colour) < 0.01)

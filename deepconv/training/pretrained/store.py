@@ -32,15 +32,11 @@ class Store:
     @contextlib.contextmanager
     def claimed(self, members: int) -> Iterator[None]:
         """Holds the folder. Refuses other work in it, or a model of more nets than `members`."""
-        with contextlib.ExitStack() as lock:
-            with messages.together():
-                if own := self._own:
-                    lock.enter_context(folders.locked(own))
-                    self._check(own, members)
+        with folders.claimed(self.folder, lambda folder: self._check(folder, members)):
             try:
                 yield
             except FloatingPointError:
-                if own:
+                if own := folders.own(self.folder):
                     folders.mark_diverged(own)
                 raise
 
@@ -50,11 +46,10 @@ class Store:
 
     def kept(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """What `compute` gives, now or in an earlier call. A damaged file is made anew."""
-        if path := self.path(f"{name}.npz"):
-            with contextlib.suppress(FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
-                return _unpacked(path.read_bytes())
+        if earlier := self._read(name):
+            return earlier
         content = _packed(compute())
-        if path and self.folder:
+        if (path := self.path(f"{name}.npz")) and self.folder:
             # Until there is a result, the folder stays free for other settings.
             folders.write_identity(self.folder, self.settings)
             files.write_bytes(path, content)
@@ -62,21 +57,31 @@ class Store:
 
     def shared(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """`kept` by the first process of a job, for all of them, so that they choose alike."""
-        with messages.together():
-            content = _packed(self.kept(name, compute)) if jax.process_index() == 0 else b""
-        return _unpacked(messages.gather_bytes(content)[0])
+        return _from_first_process(lambda: self.kept(name, compute))
+
+    def earlier(self, name: str) -> Arrays:
+        """What `shared` has kept under `name`; empty if it has not."""
+        return _from_first_process(lambda: self._read(name))
 
     def save(self, model: Predictor) -> None:
         """Deletes the features too: the folder will be passed on, and they describe each image."""
         with messages.together():
-            if own := self._own:
+            if own := folders.own(self.folder):
                 model.save(own, overwrite=True)
                 for path in own.glob(f"{STEPS}/*{FEATURES}-*"):
                     path.unlink()
 
-    @property
-    def _own(self) -> Path | None:
-        return self.folder if jax.process_index() == 0 else None
+    def discard(self, name: str) -> None:
+        """Deletes the folder of a step."""
+        with messages.together():
+            if (path := folders.own(self.path(name))) and path.exists():
+                shutil.rmtree(path)
+
+    def _read(self, name: str) -> Arrays:
+        if path := self.path(f"{name}.npz"):
+            with contextlib.suppress(FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+                return _unpacked(path.read_bytes())
+        return {}
 
     def _check(self, folder: Path, members: int) -> None:
         if (stored := folders.stored_identity(folder)) and not folders.has_diverged(folder):
@@ -94,6 +99,12 @@ class Store:
             raise FileExistsError(f"{folder} already has a {STEPS!r}; choose another folder")
         if stored:
             folders.set_aside(folder)
+
+
+def _from_first_process(find: Callable[[], Arrays]) -> Arrays:
+    with messages.together():
+        content = _packed(find()) if jax.process_index() == 0 else b""
+    return _unpacked(messages.gather_bytes(content)[0])
 
 
 def _packed(arrays: Arrays) -> bytes:

@@ -73,10 +73,15 @@ class Tuner:
             return Tuned(f"not tried, since the last layer gets only {mistakes} wrong")
         if not wanted and not fine_tuning.is_affordable(self.model, len(rest)):
             return Tuned("not tried, since one epoch would take long; give the epochs to try it")
-        nets, probabilities = self._fold(0, layer, splits)
+        # A net that was dropped leaves only its predictions, which spare a second trial.
+        nets: tuple[Model, ...] = ()
+        probabilities = self.store.earlier(self._predictions(0)).get("probabilities")
+        if probabilities is None or is_gain(before, probabilities.argmax(1) != labels):
+            nets, probabilities = self._fold(0, layer, splits)
         after = probabilities.argmax(1) != labels
         figures = f"the last layer alone gets {mistakes} wrong, and fine-tuning {after.sum():,}"
         if not is_gain(before, after):
+            self.store.discard("fold-0")
             return Tuned(f"dropped for want of a clear gain: {figures}")
         splits = splits if every_fold else splits[:1]
         for number in range(1, len(splits)):
@@ -100,7 +105,10 @@ class Tuner:
             progress=self.progress,
         )
         kept = self.store.shared(
-            f"fold-{number}-of-{len(nets)}-nets",
+            self._predictions(number),
             lambda: {"probabilities": nets.predict(held.images, key=key)},
         )
         return nets.members, kept["probabilities"]
+
+    def _predictions(self, number: int) -> str:
+        return f"fold-{number}-of-{len(self.recipes)}-nets"

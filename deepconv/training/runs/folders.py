@@ -3,12 +3,15 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import jax
 
 from deepconv import files
 from deepconv.model import storage
+from deepconv.training.distributed import messages
 from deepconv.training.runs.checkpoints import History
 
 FORMAT_VERSION = 1
@@ -21,6 +24,24 @@ DIVERGED = "diverged"
 _MEMBER_RUNS = f"{MEMBERS}/*/{IDENTITY}"
 _FOLD_RUNS = f"{FOLDS}/*/{_MEMBER_RUNS}"
 _LOCK = ".training.lock"
+_Found = TypeVar("_Found")
+
+
+def own(folder: Path | None) -> Path | None:
+    """`folder` in the first process of a job, which alone writes there; None in the others."""
+    return folder if jax.process_index() == 0 else None
+
+
+@contextlib.contextmanager
+def claimed(folder: Path | None, check: Callable[[Path], _Found]) -> Iterator[_Found | None]:
+    """Locks a job's `own` folder, and gives what `check` finds there. All share a refusal."""
+    with contextlib.ExitStack() as lock:
+        found = None
+        with messages.together():
+            if folder := own(folder):
+                lock.enter_context(locked(folder))
+                found = check(folder)
+        yield found
 
 
 @contextlib.contextmanager

@@ -24,6 +24,16 @@ def test_only_photographs_start_from_a_pretrained_net():
     assert dc.training.default_weights(noise(64, 64, 3, count=10_001))[0] == starts.FAST
 
 
+@pytest.mark.parametrize(("brightest", "peak"), [(60, 255), (255, 255), (900, 4095)])
+def test_cells_on_a_dark_ground_are_not_taken_for_drawings(brightest, peak):
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:128, :128]
+    cells = [np.exp(-((y - a) ** 2 + (x - b) ** 2) / 40) for a, b in rng.uniform(0, 128, (9, 2))]
+    image = (brightest * np.max(cells, 0)).astype(np.uint8 if peak == 255 else np.uint16)
+    assert (image < 0.02 * peak).mean() > 0.7
+    data = dc.data.Dataset(np.stack([image, image.T])[..., None], [0, 1], peak=peak)
+    assert dc.training.default_weights(data)[0] == starts.STRONG
+
+
 def test_oblong_photographs_are_judged_by_the_size_of_their_files(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()

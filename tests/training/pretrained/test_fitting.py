@@ -119,6 +119,10 @@ def test_fine_tuning_is_kept_only_for_a_gain(fitted, published, shades, tmp_path
     assert len(heads) == 2
     assert not np.allclose(*heads)
     assert not any(net.history for net in dropped.model.members)
+    assert not (tmp_path / "transfer/fold-0").exists()
+    with monkeypatch.context() as patch:
+        forbid(patch, tuning, "fit_committee")
+        assert dc.fit_pretrained(*arguments, **options).fine_tuning == dropped.fine_tuning
 
     monkeypatch.setattr(tuning, "is_gain", lambda *_: True)
     kept = dc.fit_pretrained(*arguments, **options)

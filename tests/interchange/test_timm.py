@@ -178,6 +178,14 @@ def test_a_model_is_downloaded_once_and_then_needs_no_network(hub):
         dc.load("hf:timm/other")
 
 
+def test_a_timeout_that_means_never_still_downloads(hub, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
+    assert dc.load("hf:timm/tiny").licence == "cc-by-nc-4.0"
+    assert constants.HF_HUB_ETAG_TIMEOUT == 10**10
+
+
 def test_a_folder_needs_neither_pytorch_nor_the_hubs_client(tmp_path):
     code = (
         "import sys, deepconv; deepconv.load(sys.argv[1])\n"

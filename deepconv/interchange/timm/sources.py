@@ -71,7 +71,7 @@ def _downloaded(repository: str, name: str) -> Path:
     if cached := _cached(repository, name):
         return cached
     _ask_for(repository, name, _MOST_SECONDS_TO_ANSWER)
-    with _explained(repository, name):
+    with _explained(repository, name), _timeout_that_sockets_take():
         return Path(hub.hf_hub_download(repository, name))
 
 
@@ -83,6 +83,19 @@ def _ask_for(repository: str, name: str, seconds: float) -> None:
     timeout = min(seconds, constants.HF_HUB_ETAG_TIMEOUT)
     with _explained(repository, name):
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), timeout=timeout)
+
+
+@contextlib.contextmanager
+def _timeout_that_sockets_take() -> Iterator[None]:
+    """HF_HUB_ETAG_TIMEOUT overrides any argument, and one that means "never" overflows a socket."""
+    from huggingface_hub import constants
+
+    given = constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_ETAG_TIMEOUT = min(given, _MOST_SECONDS_TO_ANSWER)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_ETAG_TIMEOUT = given
 
 
 @contextlib.contextmanager

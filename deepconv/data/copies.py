@@ -84,6 +84,8 @@ def spectra(images: np.ndarray) -> np.ndarray:
 
 def hashes(images: lazy.LazyImages) -> np.ndarray:
     """A uint64 for each image's exact pixels."""
+    if (known := lazy.remembered(images, "hashes")) is not None:
+        return known
     digests = (hashlib.sha256(one.tobytes()).digest()[:8] for c in lazy.chunks(images) for one in c)
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -165,7 +167,7 @@ def are_textures(spectra: np.ndarray, slack: float = 1) -> np.ndarray:
 
 def _stored_spectra(images: lazy.LazyImages) -> np.ndarray:
     """Files that are read on demand bring their spectra, which saves decoding them again."""
-    if (known := getattr(images, "spectra", None)) is not None:
+    if (known := lazy.remembered(images, "spectra")) is not None:
         return known
     return np.vstack([spectra(chunk) for chunk in lazy.chunks(images)])
 

@@ -91,13 +91,16 @@ class Selection(OnDemand):
         return self.whole[self._indices[rows]]
 
     @property
-    def spectra(self) -> np.ndarray | None:
-        known = getattr(self.whole, "spectra", None)
-        return None if known is None else known[self._indices]
-
-    @property
     def fingerprint(self) -> str:
         return hashlib.sha256(digest(self.whole) + self._indices.tobytes()).hexdigest()
+
+
+def remembered(images: LazyImages, name: str) -> np.ndarray | None:
+    """What files that stay on disk have kept of each image under `name`; None for other images."""
+    if not isinstance(images, Selection):
+        return getattr(images, name, None)
+    known = remembered(images.whole, name)
+    return None if known is None else known[images._indices]
 
 
 def chunks(images: LazyImages) -> Iterator[np.ndarray]:

@@ -130,10 +130,14 @@ def test_a_set_is_hashed_once_for_all_its_records(noise, monkeypatch):
 def test_files_read_on_demand_are_not_decoded_again(save, tmp_path, monkeypatch):
     for number in range(10):
         save(f"a/{number}.png")
+    hashes = data.picture_hashes(data.load(tmp_path)[0])
     monkeypatch.setattr(limits, "MEMORY_BUDGET", 100)
     train, _ = data.load(tmp_path)
     monkeypatch.delattr(ImageFiles, "read")
     assert len(train.take(slice(8)).split(0.25)[1]) == 2
+    seen = Seen(train.take([7, 2]))
+    np.testing.assert_array_equal(seen.record[:, 0], hashes[[7, 2]])
+    assert np.flatnonzero(seen.covers(train)).tolist() == [2, 7]
 
 
 def test_a_chain_is_connected():

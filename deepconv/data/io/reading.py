@@ -117,7 +117,9 @@ class ImageFiles(lazy.OnDemand):
     def __init__(self, encoded: Encoded, form: Form) -> None:
         super().__init__(len(encoded.names), form.shape, form.depth.dtype)
         self._encoded, self._form = encoded, form
+        # A first pass over the files leaves these, so that looking for copies decodes nothing.
         self.spectra: np.ndarray | None = None
+        self.hashes: np.ndarray | None = None
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         return self.read(rows.tolist(), Counter())[1]

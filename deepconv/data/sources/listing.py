@@ -108,7 +108,9 @@ def _read(
     problems: list[str] = []
     if math.prod(files.shape) * files.dtype.itemsize <= limits.MEMORY_BUDGET:
         return files.read(range(len(files)), traits, problems)[1], traits, problems
-    files.spectra = np.vstack([copies.spectra(part) for _, part in files.parts(traits, problems)])
+    parts = (part for _, part in files.parts(traits, problems))
+    found = [(copies.spectra(part), copies.hashes(part)) for part in parts]
+    files.spectra, files.hashes = map(np.concatenate, zip(*found, strict=True))
     return files, traits, problems
 
 

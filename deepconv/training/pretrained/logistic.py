@@ -33,9 +33,11 @@ def fit(
     """Yields the best head for each penalty in turn. Each search starts from the one before.
 
     It minimises `weights @ cross_entropy + penalty / 2 * sum(change ** 2)`, where `change` is what
-    is added to the kernel and the bias of `prior`.
+    is added to the kernel and the bias of `prior`. That sum also has the squares of `change`'s
+    logits for the `_deviations`. So, as in linear discriminant analysis, the head relies less on
+    what varies within a class, such as pose and light.
     """
-    from scipy import optimize, special
+    from scipy import linalg, optimize, special
 
     mean, spread = features.mean(0), features.std(0)
     floor = _LEAST_SPREAD * np.median(spread)
@@ -45,7 +47,12 @@ def fit(
     # Along the principal axes the problem is smaller, and nearly round once each is scaled.
     rows = np.column_stack([(features - mean) * factor, np.ones(len(features), features.dtype)])
     axes, variances = _principal_axes(rows)
-    rows, offset = rows @ axes, start.logits(features)
+    rows = rows @ axes
+    deviations = _deviations(rows, labels)
+    metric = np.eye(len(variances)) + deviations.T @ deviations
+    variances, whitening = linalg.eigh(np.diag(variances), metric)
+    axes, rows = (each @ whitening.astype(each.dtype) for each in (axes, rows))
+    offset = start.logits(features)
     truth = np.arange(len(labels)), labels
 
     def loss(flat: np.ndarray, penalty: float, scale: np.ndarray) -> tuple[float, np.ndarray]:
@@ -64,6 +71,15 @@ def fit(
         change = best.x.reshape(change.shape) * scale
         added = axes @ change.astype(axes.dtype)
         yield start._replace(kernel=start.kernel + added[:-1], bias=start.bias + added[-1])
+
+
+def _deviations(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each row less the mean of its class, scaled to a mean squared length of 1."""
+    deviations = rows.copy()
+    for label in np.unique(labels):
+        deviations[labels == label] -= deviations[labels == label].mean(0)
+    # The floor keeps rounding errors small where a class is all copies of one image.
+    return deviations / max(float(np.mean(np.sum(deviations**2, 1))), 1) ** 0.5
 
 
 def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -31,16 +31,28 @@ def test_the_gradient_vanishes_at_the_head(shape):
     _, head = logistic.fit(features, labels, weights, [100, 2], prior)
     standardised = (features - head.mean) * head.factor
     np.testing.assert_allclose(standardised[:, 1:].std(0), 1, atol=1e-4)
+    means = np.stack([standardised[labels == label].mean(0) for label in range(3)])
+    deviations = standardised - means[labels]
+    metric = np.eye(shape[1]) + deviations.T @ deviations * shape[0] / np.sum(deviations**2)
 
     def objective(kernel, bias):
         logits = standardised @ kernel + bias[None]
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        moved = jnp.sum((kernel - pinned.kernel) ** 2) + jnp.sum((bias - pinned.bias) ** 2)
+        change = kernel - pinned.kernel
+        moved = jnp.trace(change.T @ metric @ change) + jnp.sum((bias - pinned.bias) ** 2)
         return weights @ losses + 2 / 2 * moved
 
     slopes = jax.jit(jax.grad(objective, (0, 1)))
     assert abs(slopes(pinned.kernel, pinned.bias)[0]).max() > 1
     assert max(abs(each).max() for each in slopes(head.kernel, head.bias)) < 0.03
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_classes_that_do_not_vary_are_learnt(copies):
+    features = np.random.default_rng(0).normal(size=(4, 20)).astype("f4").repeat(copies, 0)
+    labels = np.arange(4).repeat(copies)
+    (head,) = logistic.fit(features, labels, np.ones(len(labels)), [10], blank(20, 4))
+    np.testing.assert_array_equal(head.logits(features).argmax(1), labels)
 
 
 def test_noise_gets_the_strongest_penalty_and_is_not_learnt_out_of_fold():

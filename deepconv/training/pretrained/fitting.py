@@ -77,7 +77,7 @@ def fit_pretrained(
             "hf:timm/convnext_tiny.in12k_ft_in1k". It may be the result of an earlier call.
         train: Grey or colour images of any depth, best read at about the net's own size.
         fine_tune: Whether to try fine-tuning. By default it is tried if you give `settings` or a
-            `committee`, or if the last layer makes enough mistakes and the set is not too large.
+            `committee`, or if the last layer makes enough mistakes and it would not take long.
         folds: By default 5. If you give it, a gain leads to fine-tuning on every fold, and the
             model is the committee of those nets.
         committee: How many nets to average: fine-tuned ones, or else last layers from resampled

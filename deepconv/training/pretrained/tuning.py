@@ -72,7 +72,7 @@ class Tuner:
         if not wanted and before.sum() < FEWEST_MISTAKES:
             return Tuned(f"not tried, since the last layer gets only {mistakes} wrong")
         if not wanted and not fine_tuning.is_affordable(self.model, len(rest)):
-            return Tuned("not tried, since one epoch would take long; give the epochs to try it")
+            return Tuned("not tried, since it would take long; give the epochs to try it")
         # A net that was dropped leaves only its predictions, which spare a second trial.
         nets: tuple[Model, ...] = ()
         probabilities = self.store.earlier(self._predictions(0)).get("probabilities")

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import deepconv as dc
+from deepconv.training.presets import fine_tuning
 from deepconv.training.pretrained import backbone, last_layer, logistic, tuning
 
 KEY = jax.random.key(0)
@@ -139,6 +140,17 @@ def test_fine_tuning_is_kept_only_for_a_gain(fitted, published, shades, tmp_path
     jax.tree.map(np.testing.assert_array_equal, before["concatenate0"], after["concatenate0"])
     with pytest.raises(ValueError, match="holds a larger committee"):
         dc.fit_pretrained(*arguments, **options | {"committee": 1})
+
+
+@pytest.mark.parametrize(
+    ("count", "multiplications", "expected"),
+    [(360, 7.4e9, False), (360, 1e8, True), (1200, 4.5e9, True), (6000, 4.5e9, False)],
+)
+def test_fine_tuning_is_tried_unasked_only_if_it_is_brief_for_the_size_of_the_set(
+    fitted, monkeypatch, count, multiplications, expected
+):
+    monkeypatch.setattr(dc.nets.Network, "multiplications", lambda *_: multiplications)
+    assert fine_tuning.is_affordable(fitted[1].model, count) == expected
 
 
 def test_the_default_recipe_is_gentle_with_what_was_pretrained(fitted, shades):

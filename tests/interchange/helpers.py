@@ -67,11 +67,11 @@ def resnet(nn, x, classes):
 
 def convnext(nn, x, classes):
     x = nn.layer_norm("stem.1", nn.conv("stem.0", x, 6, 4, 4, bias=True))
-    for stage, maps in enumerate([6, 10]):
-        if stage:
+    for stage, block, maps in (0, 0, 6), (1, 0, 10), (1, 1, 10):
+        if stage and not block:
             x = nn.layer_norm(f"stages.{stage}.downsample.0", x)
             x = nn.conv(f"stages.{stage}.downsample.1", x, maps, 2, 2, bias=True)
-        at = f"stages.{stage}.blocks.0"
+        at = f"stages.{stage}.blocks.{block}"
         y = nn.layer_norm(f"{at}.norm", nn.conv(f"{at}.conv_dw", x, maps, 7, 1, 3, maps, True))
         y = nn.linear(f"{at}.mlp.fc1", y, 4 * maps)
         y = nn.linear(f"{at}.mlp.fc2", y * special.ndtr(y), maps)

@@ -14,6 +14,8 @@ from deepconv.nets.layers.concatenate import branch_name
 from deepconv.training.pretrained.logistic import Head
 
 STAGES = 3
+_MOST_FEATURES = 3000
+"""Fitting a last layer to many images takes time with the cube of this."""
 _GREY_AS_COLOUR = nets.Concatenate(((nets.Linear(),),) * 3)
 _TAIL = nets.Concatenate, nets.GlobalAveragePool, nets.Standardize, nets.Dense
 
@@ -118,6 +120,8 @@ def _with_stages_joined(steps: list[_Step], native: nets.Shape, shape: nets.Shap
     """The steps up to the last stage's end, as `first-CAT(AP4+second-CAT(AP2+third))`.
 
     Earlier stages are averaged down to the last one's grid, so that Grad-CAM sees all of them.
+    The last stage gives the output of each of its blocks, since the earlier ones are less
+    specialised to ImageNet; but only its final one if that would make too many features.
     """
     layers = tuple(step.layer for step in steps)
     ends = [*nets.Network(layers).last_steps(native).items()][-STAGES:]
@@ -133,7 +137,12 @@ def _with_stages_joined(steps: list[_Step], native: nets.Shape, shape: nets.Shap
             f" larger size, such as its own {native[0]}x{native[1]}"
         ) from None
     steps = steps[: last + 1]
-    for (_, at), pool in reversed([*zip(ends, pools, strict=False)]):
+    taps = {at: pool for (_, at), pool in zip(ends, pools, strict=False)}
+    blocks = [at for at in range(max(taps) + 1, last + 1) if type(layers[at]) is nets.Residual]
+    inner = {at - 1: nets.Linear() for at in blocks[1:]}
+    if sum(shapes[at][-1] for at in (*taps, *inner, last)) <= _MOST_FEATURES:
+        taps |= inner
+    for at, pool in reversed(taps.items()):
         later = steps[at + 1 :]
         own = {kind: {branch_name(1): arrays} for kind, arrays in _variables(later).items()}
         joined = nets.Concatenate(((pool,), tuple(step.layer for step in later)))

@@ -8,11 +8,18 @@ from tests.interchange.helpers import IMAGES
 LABELS = [0, 1, 1]
 
 
-@pytest.mark.parametrize("name", ["resnet18", "convnext_tiny"])
-def test_the_features_are_the_pooled_outputs_of_the_last_three_stages(published, name):
+@pytest.mark.parametrize(
+    ("name", "most", "inner"),
+    [("resnet18", 3000, 0), ("convnext_tiny", 3000, 1), ("convnext_tiny", 1, 0)],
+)
+def test_the_features_are_the_pooled_outputs_of_three_stages_and_the_last_ones_blocks(
+    published, name, most, inner, monkeypatch
+):
     source = published[name]
+    monkeypatch.setattr(backbone, "_MOST_FEATURES", most)
     model = backbone.adapted(source, dc.data.Dataset(IMAGES, LABELS, ["dark", "light"]))
-    ends = [*source.net.last_steps(source.input_shape).values()][-3:]
+    *ends, last = [*source.net.last_steps(source.input_shape).values()][-3:]
+    ends += range(last - inner, last + 1)
     expected = np.hstack([source.features(IMAGES, layer=end).mean((1, 2)) for end in ends])
     np.testing.assert_allclose(backbone.features(model, IMAGES), expected, atol=1e-5)
     assert dc.nets.parse(str(model.net)) == model.net

@@ -66,7 +66,7 @@ def fit(
     change = np.zeros((len(variances), len(start.bias)))
     for penalty in penalties:
         scale = (_CURVATURE * variances[:, None] + penalty) ** -0.5
-        first, limits = (change / scale).ravel(), {"maxiter": 200, "ftol": 1e-6}
+        first, limits = (change / scale).ravel(), {"maxiter": 200, "ftol": 1e-7}
         best = optimize.minimize(loss, first, (penalty, scale), "L-BFGS-B", True, options=limits)
         change = best.x.reshape(change.shape) * scale
         added = axes @ change.astype(axes.dtype)

@@ -99,7 +99,10 @@ def test_copies_are_held_out_together(published):
     images = rng.integers(0, 256, (10, 4, 4, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     twins = dc.data.Dataset(images.repeat(6, 0), (np.arange(10) % 2).repeat(6))
     result = dc.fit_pretrained(KEY, published["resnet18"], twins, fine_tune=False)
-    assert dc.evaluate(result.model, twins).error < 20 < result.out_of_fold[1].error
+    held, evaluation = result.out_of_fold
+    folds = dc.data.picture_hashes(held).reshape(5, 12)
+    assert [len(set(fold)) for fold in folds] == [2] * 5
+    assert dc.evaluate(result.model, twins).error < evaluation.error
 
 
 def test_going_on_keeps_known_classes_and_holds_out_nothing_that_was_seen(fitted, shades):

@@ -68,7 +68,7 @@ def test_noise_gets_the_strongest_penalty_and_is_not_learnt_out_of_fold():
 
 def test_the_learning_curve_falls_and_ends_at_the_out_of_fold_error():
     rng, labels, splits = np.random.default_rng(0), np.arange(200) % 2, five_folds(200)
-    probe = Probe(rng.normal(size=(200, 150)) + 0.25 * labels[:, None], labels, blank(150, 2))
+    probe = Probe(rng.normal(size=(200, 600)) + 0.12 * labels[:, None], labels, blank(600, 2))
     whole = probe.out_of_fold(100, splits)
     curve = probe.learning_curve(100, splits, np.arange(200), whole)
     wrong = whole.probabilities.argmax(1) != labels[np.concatenate([held for _, held in splits])]

@@ -31,15 +31,19 @@ from deepconv.nets.layers.pooling import (
     WeightedPool,
 )
 from deepconv.nets.layers.residual import Residual
+from deepconv.nets.layers.upsampling import BilinearUpsample, Upsample
 from deepconv.nets.layers.weighted import Conv, Dense
 from deepconv.nets.named import NAMED, named
 from deepconv.nets.net import Net, Variables
 from deepconv.nets.network import Network, parse
+from deepconv.nets.rewrites.convolutional import is_fully_convolutional
+from deepconv.nets.unet import unet
 
 __all__ = [
     "NAMED",
     "AveragePool",
     "BatchNorm",
+    "BilinearUpsample",
     "Concatenate",
     "Conv",
     "Dense",
@@ -75,6 +79,7 @@ __all__ = [
     "SubtractMean",
     "TableConv",
     "Tanh",
+    "Upsample",
     "Variables",
     "WeightedPool",
     "Whiten",
@@ -82,7 +87,9 @@ __all__ = [
     "as_net",
     "forward",
     "initialize",
+    "is_fully_convolutional",
     "named",
     "output_shape",
     "parse",
+    "unet",
 ]

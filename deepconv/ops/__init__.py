@@ -20,6 +20,7 @@ from deepconv.ops.maxout import maxout
 from deepconv.ops.pooling import average_pool, max_pool, stochastic_pool, weighted_pool
 from deepconv.ops.random import uniform
 from deepconv.ops.response_norm import response_norm
+from deepconv.ops.upsampling import upsample
 from deepconv.ops.windows import window_cells
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "stochastic_pool",
     "targeting",
     "uniform",
+    "upsample",
     "weighted_pool",
     "window_cells",
 ]

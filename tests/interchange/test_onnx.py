@@ -19,7 +19,7 @@ SHAPE = (17, 14, 3)
 NETS = [
     "STD-W2-GELU-8C3p1-MP2-BN-GELU-R(8C3p1-BN-RELU-MP1)-GMP-X0.5-10N",
     "MEAN-6C3s2p2g3-RELU-SP3s2-LRN3a0.5-6C2p1t2-RELU-WP2s3-LRN4a1b0.5-GAP-D0.5-10N",
-    "CAT(4C3p1-RELU+2C1-RELU)-10N",
+    "CAT(4C3p1-RELU-UP2+2C1-RELU-BUP2)-10N",
     "6C3-TANH-SS2-16T3-LINEAR-AP3s2-84N-RBF",
     "ZCA-4C3-MO2-MP3s2-3L3p1-12DC0.5-RELU-12DC0.2-12DM0.5-X4-SIGMOID-BN-MO3-10N",
     "6C3b0-MP3s2p1-R(8C3s2p1-LN-ERFGELU-LS+AP3s2p1-8C1)-RELU-WP2p1-GAP-LN-10N",
@@ -85,7 +85,8 @@ def test_every_kind_of_layer_and_step_is_tested():
 def test_layers_become_ordinary_operators(net, tmp_path):
     operators = check_export(random_model(net), tmp_path / "model.onnx")
     kinds = collections.Counter(map(type, nets.sequence.every_layer(nets.parse(net).layers)))
-    assert operators["Conv"] == kinds[nets.Conv] + kinds[nets.Whiten] + kinds[nets.TableConv]
+    convolving = nets.Conv, nets.Whiten, nets.TableConv, nets.BilinearUpsample
+    assert operators["Conv"] == sum(kinds[kind] for kind in convolving)
     assert operators["MaxPool"] == kinds[nets.MaxPool]
     weighted = kinds[nets.WeightedPool] + kinds[nets.StochasticPool]
     assert (

@@ -19,7 +19,6 @@ TEST = [
     "pycocotools",
     "pytest",
     "pytest-xdist",
-    "scikit-image",
     "tensorboard",
     "tensorboardX",
 ]
@@ -29,7 +28,6 @@ BENCHMARKS = [
     "onnxruntime",
     "opencv-python-headless",
     "psutil",
-    "scikit-image",
     "timm",
     "torch>=2.16",
 ]
@@ -70,6 +68,7 @@ setup(
         "requests",
         "roifile>=2027.1.1",
         "safetensors",
+        "scikit-image",
         "scipy",
         "tensorflow-datasets>=4.9.10",
         "tifffile",

@@ -50,7 +50,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         "--radius",
         type=float,
         metavar="PIXELS",
-        help="how near a hit must be to a point (default: the model's, else 6)",
+        help="how near a hit must be to a point (default: the model's, else the objects')",
     )
     parser.add_argument(
         "--background",

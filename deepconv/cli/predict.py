@@ -1,16 +1,13 @@
 """Label image files with a model."""
 
 import argparse
-import csv
-import io
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import deepconv as dc
 from deepconv import files
-from deepconv.cli import flags, heatmaps, pictures, reports, tasks
+from deepconv.cli import flags, heatmaps, pictures, reports, tables, tasks
 from deepconv.cli.tasks.images import load_model
 
 EXAMPLES = """
@@ -18,11 +15,9 @@ EXAMPLES = """
   deepconv predict model new_photos more/*.png --csv=labels.csv
   deepconv predict model new_photos --heatmaps=why
   deepconv predict segmenter slides --masks=found --overlays=drawn
+  deepconv predict counter slides --instances=cells --probabilities=maps
 
 Files that cannot be read are named at the end, and all the others are labelled."""
-
-_FORMULA = re.compile(r"\s*[=@+-]|[\t\r]")
-_HARMLESS = re.compile(r"[+-]?\d*\.?\d*")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +32,10 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     folder: dict[str, Any] = {"type": flags.path, "metavar": "DIR"}
     parser.add_argument("--masks", help="write each image's mask there", **folder)
+    parser.add_argument(
+        "--instances", help="write label images, Fiji's ROI sets and objects.csv there", **folder
+    )
+    parser.add_argument("--probabilities", help="write each image's maps there, as TIFF", **folder)
     parser.add_argument("--overlays", help="draw what was found on each image there", **folder)
     parser.add_argument("--heatmaps", help="draw the Grad-CAM of each label there", **folder)
     parser.add_argument("--threshold", type=float, help="the least score of a detection")
@@ -53,13 +52,11 @@ def run(options: argparse.Namespace) -> None:
     paths = dc.data.find_images(options.paths)
     output = options.heatmaps and pictures.Output(paths, options)
     labels: dict[Path, str] = {}
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(handler.columns(model))
+    lines = [tables.encoded([handler.columns(model)])]
     count, unreadable = 0, None
     try:
         for rows in handler.answers(model, paths, options):
-            table.writerows(map(as_text, row) for row in rows)
+            lines.append(tables.encoded(rows))
             count += 1
             if output:
                 labels[Path(str(rows[0][0]))] = str(rows[0][1])
@@ -69,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
         unreadable = error
     if output:
         heatmaps.write(model, labels, output, options.heatmaps)
-    content = text.getvalue().encode(errors="surrogateescape")
+    content = b"".join(lines)
     if options.csv:
         files.write_new(options.csv, content, overwrite=options.overwrite)
         print(f"Labelled {count:,} of {len(paths):,} files: {options.csv}")
@@ -78,9 +75,3 @@ def run(options: argparse.Namespace) -> None:
         sys.stdout.flush()
     if unreadable:
         raise unreadable
-
-
-def as_text(cell: str | float) -> str | float:
-    """Puts an apostrophe before a name that a spreadsheet would take for a formula."""
-    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell)
-    return f"'{cell}" if risky else cell

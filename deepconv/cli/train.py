@@ -38,11 +38,18 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--out", type=flags.path, required=True, metavar="DIR", help="the folder for the model")
     add(
         "--task",
-        help="classify (label images), segment (label pixels), detect (find objects), or a task of"
-        " your own, as in 'Ordinal(2)' (default: that of --init, else classify)",
+        help="classify (label images), segment (label pixels), detect (count and outline objects),"
+        " or a task of your own, as in 'Ordinal(2)' (default: that of --init, else classify)",
     )
     add("--net", help="a network in the papers' notation, as in 32C5-RELU-MP2-100N-RELU-10N")
     add("--size", type=flags.size, help="the side, or HEIGHTxWIDTH, that images are scaled to")
+    add(
+        "--scale",
+        type=float,
+        metavar="FACTOR",
+        help="to segment or detect: 0.5 makes the net work at half the images' resolution, and so"
+        " see twice as far (default: from the size of what is labelled)",
+    )
     add("--maps", help="1 to train on grey images, 3 on colour", **count)
     add(
         "--peak",
@@ -105,7 +112,7 @@ def run(options: argparse.Namespace) -> None:
     if start and backbone.is_pretrained(start) and handler.name != "classify":
         raise ValueError(f"a pretrained net can only classify; for {handler.name}, drop --init")
     net = None if options.net is None else dc.nets.parse(options.net)
-    given: dict[str, Any] = {"net": net, "task": task}
+    given: dict[str, Any] = {"net": net, "task": task, "scale": options.scale}
     preprocessing = [spelling.steps(text) for text in options.preprocess or []]
     if options.committee and options.committee < len(preprocessing):
         raise ValueError(f"--preprocess is given {len(preprocessing)} times; raise --committee")
@@ -163,7 +170,7 @@ def _whole_nets(
         own = given | {"preprocess": steps}
         recipes.append(_recipe(options, handler, splits.train, source, own))
     if _leads():
-        _announce(splits, recipes, options.folds)
+        _announce(handler, splits, recipes, options.folds)
         choice.keep(options.out)
 
     key = jax.random.key(options.seed)
@@ -332,7 +339,9 @@ def _recipe(
     return functools.reduce(overrides.apply, changes, recipe)
 
 
-def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"], folds: int | None) -> None:
+def _announce(
+    handler: Handler, splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"], folds: int | None
+) -> None:
     first = recipes[0]
     net = first.net
     shape = first.net_input_shape(splits.train)
@@ -340,6 +349,7 @@ def _announce(splits: "dc.data.Splits", recipes: Sequence["dc.Recipe"], folds: i
     refused = {type(s).__name__ for r in recipes for s in r.preprocess if not s.exports}
     facts.show(
         facts.of_data(splits)
+        | handler.chosen(splits.train, first)
         | {
             "Network": f"{net} ({net.parameter_count(shape):,} parameters)",
             "Committee": f"{len(recipes)} nets" * (len(recipes) > 1),

@@ -159,7 +159,7 @@ def load_objects(
             or with Cell Counter's files. Or a CSV file of `path`, `x`, `y` and perhaps `label`, in
             which a line with a path alone is an image without objects.
         radius: A point stands for the pixels this near, unless another point is nearer. By
-            default 6.
+            default, it follows from the objects' size and spacing in the training images.
         ignore: As for `load_masks`.
         data_dir: Likewise.
         maps: Likewise.

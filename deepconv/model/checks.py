@@ -95,6 +95,7 @@ def variable_shapes(models: Sequence[Inference], classes: int) -> list[nets.Vari
         if (design := (model.net, model.net_input_shape)) not in traced:
             traced[design] = model.net.variable_shapes(model.net_input_shape)
             outputs = model.net.output_shape(model.net_input_shape)
-            if len(outputs) == 1 and model.task.activation == "softmax" and outputs != (classes,):
+            wanted = len(model.task.output_names([""] * classes))
+            if len(outputs) == 1 and model.task.activation == "softmax" and outputs != (wanted,):
                 raise ValueError(f"its net has {outputs[0]} outputs for {classes} classes")
     return [traced[model.net, model.net_input_shape] for model in models]

@@ -17,6 +17,7 @@ from deepconv.data.io.depth import Depth
 from deepconv.interchange import onnx
 from deepconv.model import scanning, temperature
 from deepconv.model.inference import Inference
+from deepconv.tasks import alignment
 
 MAX_WEIGHT_BYTES = 2_000_000_000
 """An ONNX file is one protocol buffer, which cannot reach 2 GiB."""
@@ -46,9 +47,13 @@ def to_onnx(
     metadata = {"classes": json.dumps(classes), "pixels": depth.method, **extras}
     one, tiling = _predictions, None
     if first.task.scans:
-        multiple = math.lcm(*(scanning.scanner_of(model).multiple for model, *_ in members))
-        area = math.ceil(_TILE / multiple) * multiple
-        tiling = onnx.Tiling(area, size[0] // 2, channels, len(classes))
+        scanners = [scanning.scanner_of(model) for model, *_ in members]
+        multiple = math.lcm(*(each.multiple for each in scanners))
+        margin = max(size[0] // 2 if each.margin is None else each.margin for each in scanners)
+        area = math.ceil(max(_TILE, 4 * margin) / multiple) * multiple
+        outputs = len(first.task.output_names(classes))
+        taps = alignment.taps(scanning.offset([model for model, *_ in members]))
+        tiling = onnx.Tiling(area, margin, channels, outputs, first.task.border == "reflect", taps)
         one, shape = functools.partial(_scan, tiling), tiling.shape
     else:
         metadata["resize"] = resize.method(*size, crop=reading.get("crop", False))
@@ -69,12 +74,13 @@ def _scan(
     tiling: onnx.Tiling, model: Inference, variables: nets.Variables, tiles: jax.Array
 ) -> jax.Array:
     """What `scan` computes for a batch of raw tiles."""
-    scanner = dataclasses.replace(model, net=scanning.scanner_of(model).net, views=image.Views())
+    its_scanner = scanning.scanner_of(model)
+    scanner = dataclasses.replace(model, net=its_scanner.net, views=image.Views())
     results = []
     for view in scanning.symmetries(model, None):
         rows, columns = (
             slice(tiling.margin - before, tiling.margin + tiling.size + after)
-            for before, after in scanning.margins(model, view)
+            for before, after in scanning.margins(model, its_scanner, view)
         )
         seen = view.apply(tiles[:, rows, columns])
         results.append(view.undo(_predictions(scanner, variables, seen)))

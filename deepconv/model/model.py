@@ -18,6 +18,7 @@ from deepconv.model import checks, features, quantization, scanning, storage, te
 from deepconv.model.brightness import assumed_dimmest
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
+from deepconv.tasks import alignment
 
 _CLASSIFY = tasks.Classify()
 
@@ -140,7 +141,8 @@ class Predictor:
         """What `predict` gives for the window around every pixel, without repeating shared work.
 
         Beyond its border the image is mirrored, as `cb|abc`. A pixel is at index `size // 2` of
-        its window.
+        its window. A fully convolutional net gives its own output for each pixel. The result is
+        then moved by a segmenter's `label_offset`. `Instances` repeats the border.
 
         Args:
             picture: One raw image of any size, (height, width, channels).
@@ -150,27 +152,35 @@ class Predictor:
             precision: As for `predict`.
 
         Returns:
-            float32, (height, width, classes).
+            float32, (height, width, classes). `Instances` adds a channel, the depth inside objects.
 
         Raises:
             ValueError: Naming the layer or preprocessing step that cannot be scanned exactly.
         """
         self.trained_for.check_predicts()
-        classes = len(self.classes)
+        classes = len(self.trained_for.output_names(self.classes))
         picture = checks.checked_whole_image(picture, self.members[0].inference, classes)
         how: dict[str, Any] = {"symmetric": symmetric, "tile": tile, "precision": precision}
-        if not self.is_calibrated:
-            return scanning.scan([m.compiled for m in self.members], picture, classes, **how)
-        each = [
-            temperature.scaled(scanning.scan([m.compiled], picture, classes, **how), m.temperature)
-            for m in self.members
-        ]
-        return self.average(np.array(each))
+        if self.is_calibrated:
+            scans = (scanning.scan([m.compiled], picture, classes, **how) for m in self.members)
+            own = (member.temperature for member in self.members)
+            maps = self.average(np.array([*map(temperature.scaled, scans, own)]))
+        else:
+            maps = scanning.scan([m.compiled for m in self.members], picture, classes, **how)
+        return alignment.shift(maps, scanning.offset([m.inference for m in self.members]))
 
     def detect(self, picture: Any, *, threshold: float | None = None, **how: Any) -> tasks.Peaks:
         """The peaks of `scan(picture, **how)` that reach `threshold`, by default the model's."""
         threshold = self.threshold if threshold is None else threshold
-        return tasks.find_peaks(self.scan(picture, **how), threshold=threshold)
+        return self.trained_for.peaks(self.scan(picture, **how), threshold)
+
+    def instances(
+        self, picture: Any, *, threshold: float | None = None, **how: Any
+    ) -> tasks.Objects:
+        """The objects of `detect`, each with its pixels. A segmenter's are its connected areas."""
+        self.trained_for.check_outlines()
+        threshold = self.threshold if threshold is None else threshold
+        return self.trained_for.objects(self.scan(picture, **how), threshold)
 
     @property
     def threshold(self) -> float:
@@ -220,7 +230,7 @@ class Predictor:
         """Writes an ONNX file that computes `predict`, for batches of any size.
 
         Its input "images" is raw NHWC, its output is "probabilities", and its metadata has the
-        class names under "classes", as JSON. For `Segment` and `Detect` it computes `scan`, for
+        class names under "classes", as JSON. For a segmenter or a detector it computes `scan`, for
         images of any size, and a detector's metadata has its "threshold" too.
 
         Args:

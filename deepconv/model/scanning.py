@@ -17,6 +17,7 @@ from deepconv.nets.rewrites.scanning import Scanner, scanner
 _TILE_VALUES = {"cpu": 2**26, "accelerator": 2**28}
 """The pixels of a tile times the channels of the widest layer."""
 _LONGEST_TILE = {"cpu": 512, "accelerator": 2048}
+_MARGINS_IN_A_TILE = 8  # so that a net that shrinks its input does not work mostly on margins
 _TILE_STEP = 32  # images of many sizes then share a few compilations
 
 
@@ -41,7 +42,7 @@ class Symmetry(NamedTuple):
 def scan(
     members: Sequence[Compiled],
     pixels: np.ndarray,
-    classes: int,
+    channels: int,
     *,
     symmetric: bool | None,
     tile: int | None,
@@ -51,11 +52,19 @@ def scan(
     if tile is not None and (not isinstance(tile, int) or tile < 1):
         raise ValueError(f"tile must be a whole number of pixels, at least 1; got {tile!r}")
     plans = [(m, scanner_of(m.inference), symmetries(m.inference, symmetric)) for m in members]
-    total = np.zeros((*pixels.shape[:2], classes), np.float32)
+    total = np.zeros((*pixels.shape[:2], channels), np.float32)
     for member, its_scanner, views in plans:
         share = 1 / (len(members) * len(views))
         _add(total, share, member, its_scanner, views, pixels, tile, ops.compute_dtype(precision))
     return total
+
+
+def offset(models: Sequence[Inference]) -> tuple[float, float]:
+    """How far a scan is moved: the mean of what the tasks say."""
+    down, right = np.mean(
+        [getattr(m.task, "label_offset", None) or (0, 0) for m in models], 0
+    ).tolist()
+    return down, right
 
 
 def scanner_of(model: Inference) -> Scanner:
@@ -79,8 +88,10 @@ def symmetries(model: Inference, symmetric: bool | None) -> list[Symmetry]:
     return [view for view in every if height == width or not view.transpose]
 
 
-def margins(model: Inference, view: Symmetry) -> list[tuple[int, int]]:
-    """How many pixels the net sees before and after a window's centre, along each axis."""
+def margins(model: Inference, its_scanner: Scanner, view: Symmetry) -> list[tuple[int, int]]:
+    """How many pixels the net sees before and after the one that it classifies, along each axis."""
+    if (margin := its_scanner.margin) is not None:
+        return [(margin, margin)] * 2
     result = []
     flips = view.flip_rows, view.flip_columns
     for raw, seen, flipped in zip(model.input_shape, model.net_input_shape, flips, strict=False):
@@ -103,11 +114,10 @@ def _add(
     dtype: np.dtype,
 ) -> None:
     model = member.inference
-    sizes = [_tile_size(length, model, its_scanner.multiple, tile) for length in pixels.shape[:2]]
-    shown = {view: _mirrored(total.shape, sizes, margins(model, view)) for view in views}
-    height, width = (
-        size + seen - 1 for size, seen in zip(sizes, model.net_input_shape, strict=False)
-    )
+    sizes = [_tile_size(length, model, its_scanner, tile) for length in pixels.shape[:2]]
+    edges = {view: margins(model, its_scanner, view) for view in views}
+    shown = {view: _padded(total.shape, sizes, edges[view], model.task.border) for view in views}
+    height, width = (size + sum(both) for size, both in zip(sizes, edges[views[0]], strict=True))
     inference = dataclasses.replace(model, net=its_scanner.net, views=image.Views())
 
     def start(top: int, left: int, view: Symmetry) -> tuple[np.ndarray, Symmetry, jax.Array]:
@@ -122,22 +132,24 @@ def _add(
         area += share * view.undo(np.asarray(result)[0])[: area.shape[0], : area.shape[1]]
 
 
-def _mirrored(
-    shape: nets.Shape, sizes: list[int], edges: list[tuple[int, int]]
+def _padded(
+    shape: nets.Shape, sizes: list[int], edges: list[tuple[int, int]], border: Any
 ) -> list[np.ndarray]:
     """Along each axis, the pixel that each position shows, on to the end of the last tile."""
     return [
-        np.pad(np.arange(length), (before, after + -length % size), "reflect")
+        np.pad(np.arange(length), (before, after + -length % size), border)
         for length, size, (before, after) in zip(shape, sizes, edges, strict=False)
     ]
 
 
-def _tile_size(length: int, model: Inference, multiple: int, tile: int | None) -> int:
+def _tile_size(length: int, model: Inference, its_scanner: Scanner, tile: int | None) -> int:
+    multiple = its_scanner.multiple
     if tile is None:
         machine = "cpu" if ops.native_platform() == "cpu" else "accelerator"
         stages = model.net.require_layers("be scanned").stages(model.net_input_shape)
         widest = max(stage.output_shape[-1] for stage in stages)
         longest = min(_LONGEST_TILE[machine], math.isqrt(_TILE_VALUES[machine] // widest))
+        longest = max(longest, _MARGINS_IN_A_TILE * (its_scanner.margin or 0))
         count = math.ceil(length / longest)
         tile = math.ceil(length / count / _TILE_STEP) * _TILE_STEP
     return math.ceil(min(tile, length + _TILE_STEP) / multiple) * multiple

@@ -1,5 +1,6 @@
 """The talks' figures. Each function returns a matplotlib Figure: show it, or call `savefig`."""
 
+from deepconv.plots.counts import counts
 from deepconv.plots.embedding import embedding
 from deepconv.plots.errors import committee, confusion, mistakes, rejection, reliability
 from deepconv.plots.heatmaps import grad_cam, saliency
@@ -13,6 +14,7 @@ from deepconv.plots.unpooling import unpooling
 __all__ = [
     "committee",
     "confusion",
+    "counts",
     "curves",
     "distortions",
     "embedding",

@@ -14,7 +14,7 @@ from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import objects_of
 from deepconv.model import Predictor
 from deepconv.plots import canvas, tiles
-from deepconv.tasks import Peaks
+from deepconv.tasks import Objects, Peaks
 from deepconv.tasks.matching import match
 
 _LONGEST_SIDE = 2048
@@ -29,17 +29,20 @@ _CROSS = np.array([(0, 0), *((s * r, 0) for s in (1, -1) for r in (1, 2))])
 _CROSS = np.concatenate([_CROSS, _CROSS[:, ::-1]])
 
 
-def overlay(picture: Any, found: np.ndarray | Peaks) -> np.ndarray:
-    """An image with its classes tinted or its peaks marked, as uint8 RGB. Class 0 stays bare.
+def overlay(picture: Any, found: np.ndarray | Peaks | Objects) -> np.ndarray:
+    """An image with its classes tinted, peaks marked or objects outlined, as uint8 RGB.
 
     Args:
         picture: (height, width, channels). Over 2,048 pixels a side, only every nth pixel is shown.
-        found: A class for each pixel, such as `model.scan(picture).argmax(-1)`; or peaks.
+        found: A class for each pixel, such as `model.scan(picture).argmax(-1)`, of which class 0
+            stays bare; or peaks; or objects.
     """
     step = _step(picture, _LONGEST_SIDE)
     rgb = _grey_or_colour(np.atleast_3d(picture)[::step, ::step])
     if isinstance(found, Peaks):
         _mark(rgb, found.y // step, found.x // step, _colours(found.labels))
+    elif isinstance(found, Objects):
+        _outline(rgb, found, step)
     else:
         rgb = _tinted(rgb, found[::step, ::step])
     return np.rint(255 * rgb).astype(np.uint8)
@@ -80,10 +83,13 @@ def _draw_peaks(
     model: Predictor, picture: np.ndarray, mask: np.ndarray, instances: np.ndarray, step: int
 ) -> np.ndarray:
     rgb, objects = _backdrop(picture[::step, ::step]), instances[::step, ::step]
-    peaks = model.detect(picture)
+    task, maps = model.trained_for, model.scan(picture)
+    peaks = task.peaks(maps, model.threshold)
+    if getattr(task, "outlines", False):
+        _outline(rgb, task.objects(maps, model.threshold), step)
     hits = match(peaks, mask, instances)
     missed = ~np.isin(objects, instances[peaks.y, peaks.x][hits])
-    rgb[missed & (objects > 0) & (_neighbours(objects) != objects).any(0)] = _WRONG
+    rgb[missed & _rims(objects)] = _WRONG
     false = ~hits & (mask[peaks.y, peaks.x] >= 0)
     colours = np.where(false[:, None], _WRONG, _colours(peaks.labels))
     _mark(rgb, peaks.y // step, peaks.x // step, colours)
@@ -153,6 +159,16 @@ def _neighbours(values: np.ndarray) -> np.ndarray:
     """(4, height, width): the value above, below, left and right of each pixel."""
     around = np.pad(values, 1, "edge")
     return np.stack([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
+
+
+def _rims(numbers: np.ndarray) -> np.ndarray:
+    return (numbers > 0) & (_neighbours(numbers) != numbers).any(0)
+
+
+def _outline(rgb: np.ndarray, objects: Objects, step: int) -> None:
+    numbers = objects.numbers[::step, ::step]
+    rims = _rims(numbers)
+    rgb[rims] = _colours(objects.labels[numbers[rims] - 1])
 
 
 def _mark(rgb: np.ndarray, rows: np.ndarray, columns: np.ndarray, colours: np.ndarray) -> None:

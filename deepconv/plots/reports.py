@@ -12,8 +12,9 @@ from deepconv import files
 from deepconv.data import Dataset, Seen
 from deepconv.model import Evaluation, Predictor, evaluate
 from deepconv.plots import errors, galleries, learning_curves, lines, page, sheets
+from deepconv.plots.counts import counts
 from deepconv.plots.overlays import overlays
-from deepconv.tasks import Result
+from deepconv.tasks import Detection, Result
 
 
 def report(
@@ -73,6 +74,12 @@ def _scanning(model: Predictor, data: Dataset, result: Result, root: Path) -> li
     return [page.section("Overlays", text, figure), *_training(model, None)]
 
 
+def _counting(model: Predictor, data: Dataset, result: Detection, root: Path) -> list[str]:
+    figure = page.picture(counts(result), "Found against labelled counts")
+    text = "A dot for each image. Above the line too many objects were found, and below it too few."
+    return [page.section("Counts", text, figure), *_scanning(model, data, result, root)]
+
+
 def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: Path) -> list[str]:
     return [
         *_training(model, evaluation),
@@ -91,7 +98,7 @@ def _classifying(model: Predictor, data: Dataset, evaluation: Evaluation, root: 
 _SECTIONS: dict[str, Callable[[Predictor, Dataset, Any, Path], list[str]]] = {
     "classify": _classifying,
     "segment": _scanning,
-    "detect": _scanning,
+    "detect": _counting,
     "predict values": lambda model, *_: _training(model, None),
 }
 

@@ -2,7 +2,9 @@
 
 from deepconv.tasks.classify import Classify
 from deepconv.tasks.detect import Detect
+from deepconv.tasks.instances import Instances
 from deepconv.tasks.matching import Detection
+from deepconv.tasks.outlines import Objects
 from deepconv.tasks.peaks import Peaks, find_peaks
 from deepconv.tasks.reconstruct import Reconstruct
 from deepconv.tasks.result import Result, Scores
@@ -14,6 +16,8 @@ __all__ = [
     "Classify",
     "Detect",
     "Detection",
+    "Instances",
+    "Objects",
     "Peaks",
     "PixelTask",
     "Reconstruct",

@@ -1,20 +1,19 @@
-"""Finding and counting objects."""
+"""Finding objects as the talk does: by classifying the windows that have one in their middle."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
 from deepconv import nets
 from deepconv.data import Dataset
-from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import objects_of
 from deepconv.data.splits import sparing_classes
-from deepconv.tasks.matching import Detection, match
-from deepconv.tasks.peaks import LOWEST_SCORE, METHOD, check_threshold, find_peaks
+from deepconv.tasks.finding import ObjectTask
+from deepconv.tasks.peaks import DEEP, method
 from deepconv.tasks.task import Trained
-from deepconv.tasks.tiles import OnTiles, PixelTask
+from deepconv.tasks.tiles import OnTiles
 
 HELD_OUT = 0.1
 """The share of the images on which the threshold is chosen."""
@@ -24,11 +23,8 @@ NEGATIVES = ("none", "background", "partial")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Detect(PixelTask):
+class Detect(ObjectTask):
     """Learns to find the middle of each object. `PixelTask` describes the other settings.
-
-    Objects are the data's `instances`, or else the connected regions of its masks. Class 0 is the
-    background.
 
     Attributes:
         negatives: What the negative class is made of: "none"; "background"; or "partial", which
@@ -41,12 +37,10 @@ class Detect(PixelTask):
             copies stay together.
     """
 
-    balance: float = 0.5
     negatives: str = "partial"
     hard_negatives: float = 0.01
-    threshold: float | None = None
 
-    kind = "detect"
+    unrecorded_radius = 6  # that of points, for the models of 0.2.0, which stored only a given one
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,12 +48,8 @@ class Detect(PixelTask):
             raise ValueError(f"negatives must be one of {NEGATIVES}, got {self.negatives!r}")
         if not 0 <= self.hard_negatives <= 1:
             raise ValueError(f"hard_negatives must lie from 0 to 1, got {self.hard_negatives}")
-        if self.threshold is not None:
-            check_threshold(self.threshold)
 
     def targets(self, data: Dataset) -> tuple[Dataset, np.ndarray]:
-        if data.labels.max() < 1:
-            raise ValueError(f"{data} has no object to learn from")
         data = self._split(data)[0]
         return data, np.stack([self._cores(*pair) for pair in objects_of(data)])
 
@@ -76,26 +66,8 @@ class Detect(PixelTask):
         return dataclasses.replace(self, threshold=threshold)
 
     def export_metadata(self, model: Trained) -> dict[str, str]:
-        return {"threshold": str(model.threshold), "peaks": METHOD}
-
-    def evaluate(self, model: Trained, data: Dataset, **how: Any) -> Detection:
-        data = palettes.matched(data, model)
-        scans = self.scan_each(model, data, how["precision"])
-        return self.score(scans, data, threshold=model.threshold)
-
-    def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
-        """Matches the peaks in the probabilities of each image with its objects."""
-        scores, hits, objects = [], [], []
-        for probabilities, (mask, instances) in zip(maps, objects_of(data), strict=True):
-            peaks = find_peaks(probabilities, threshold=LOWEST_SCORE)
-            counted = mask[peaks.y, peaks.x] >= 0
-            scores.append(peaks.scores[counted])
-            hits.append(match(peaks, mask, instances)[counted])
-            objects.append(len(np.unique(instances[instances > 0])))
-        sizes = np.array([[*map(len, scores)], objects]).T
-        return Detection(
-            len(data), sum(objects), np.concatenate(scores), np.concatenate(hits), threshold, sizes
-        )
+        peaks = method("the largest probability of the classes after the first", DEEP)
+        return {"threshold": str(model.threshold), "peaks": peaks}
 
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
         """The images to train on, and those for the threshold. Both get some that have objects."""

@@ -1,26 +1,33 @@
 """From a map of probabilities to a list of objects."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 SMOOTHING = 1.0
 """The standard deviation, in pixels, of the blur before peaks are sought."""
-DIP = 0.7
-"""Two peaks are two objects if the map falls below this share of the lower one between them."""
 LOWEST_SCORE = 0.02
-_LEVELS = DIP * np.geomspace(LOWEST_SCORE, 0.98, 24)
-METHOD = (
-    "Take the largest probability of the classes after the first, and blur it with a Gaussian of"
-    f" standard deviation {SMOOTHING:g}, cut off at 4 deviations, over a mirrored border (cb|abc)."
-    " A summit is a pixel that reaches the threshold and is the largest of its 3x3 neighbours; its"
-    f" score is its height. The levels are {DIP} times {len(_LEVELS)} geometric steps from"
-    f" {LOWEST_SCORE} to 0.98, and a summit's level is the highest that is at most {DIP} times its"
-    " score. Keep a summit if it is the highest, or among equals the first row by row, in its"
-    " 8-connected area above that level. Its label is the likeliest class after the first at that"
-    " pixel. Move summits on the image's edge one pixel inwards."
-)
-"""`find_peaks` in words, for those who have only an exported model."""
+
+
+class Valley(NamedTuple):
+    """What parts two peaks.
+
+    Attributes:
+        dip: They are two objects if the map falls below this share of the lower one between them.
+        steps: The number of levels at which that is tried.
+    """
+
+    dip: float
+    steps: int
+
+    @property
+    def levels(self) -> np.ndarray:
+        return self.dip * np.geomspace(LOWEST_SCORE, 0.98, self.steps)
+
+
+DEEP = Valley(0.7, 24)
+"""For a window's probabilities, which are rough inside an object."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,29 +64,36 @@ def find_peaks(probabilities: np.ndarray, *, threshold: float = 0.5) -> Peaks:
         >>> peaks.x.tolist(), peaks.y.tolist()
         ([22], [6])
     """
-    from scipy import ndimage
-
-    check_threshold(threshold)
     if probabilities.ndim != 3 or probabilities.shape[2] < 2:
         raise ValueError(
             "probabilities must have shape (height, width, classes), with the negative class and"
             f" at least one other; got {probabilities.shape}"
         )
-    height = ndimage.gaussian_filter(probabilities[..., 1:].max(-1), SMOOTHING, mode="mirror")
+    return find_summits(probabilities[..., 1:].max(-1), probabilities[..., 1:], threshold, DEEP)
+
+
+def find_summits(
+    height: np.ndarray, classes: np.ndarray, threshold: float, valley: Valley
+) -> Peaks:
+    """The peaks of `height`. `classes` has the probabilities of all classes but the background."""
+    from scipy import ndimage
+
+    check_threshold(threshold)
+    height = ndimage.gaussian_filter(height, SMOOTHING, mode="mirror")
     y, x = np.nonzero((height >= threshold) & (height == ndimage.maximum_filter(height, 3)))
     order = np.argsort(-height[y, x], kind="stable")
     y, x = y[order], x[order]
     scores = height[y, x]
     # A summit is kept if it is the highest of its island when the map is flooded to its level.
-    levels = np.maximum(np.searchsorted(_LEVELS, DIP * scores, side="right") - 1, 0)
+    levels = np.maximum(np.searchsorted(valley.levels, valley.dip * scores, side="right") - 1, 0)
     kept = np.zeros(len(scores), bool)
     for level in np.unique(levels):
-        islands = ndimage.label(height > _LEVELS[level], np.ones((3, 3)))[0][y, x]
+        islands = ndimage.label(height > valley.levels[level], np.ones((3, 3)))[0][y, x]
         highest = np.unique(islands, return_index=True)[1]
         kept[highest[levels[highest] == level]] = True
     y, x = y[kept], x[kept]
-    labels = 1 + probabilities[y, x, 1:].argmax(-1)
-    # Mirroring puts the summit of a cut object on the image's very edge. The object lies inside.
+    labels = 1 + classes[y, x].argmax(-1)
+    # The summit of a cut object is often on the image's very edge. The object lies inside.
     y, x = (
         at.clip(1, size - 2) if size > 2 else at
         for at, size in zip((y, x), height.shape, strict=True)
@@ -91,3 +105,17 @@ def check_threshold(threshold: float) -> None:
     """Refuses a threshold that is not a probability of at least `LOWEST_SCORE`."""
     if not LOWEST_SCORE <= threshold <= 1:
         raise ValueError(f"threshold must lie from {LOWEST_SCORE} to 1, got {threshold}")
+
+
+def method(height: str, valley: Valley) -> str:
+    """`find_summits` in words, for those who have only an exported model."""
+    return (
+        f"Take {height}, and blur it with a Gaussian of standard deviation {SMOOTHING:g}, cut off"
+        " at 4 deviations, over a mirrored border (cb|abc). A summit is a pixel that reaches the"
+        " threshold and is the largest of its 3x3 neighbours; its score is its height. The levels"
+        f" are {valley.dip} times {valley.steps} geometric steps from {LOWEST_SCORE} to 0.98, and a"
+        f" summit's level is the highest that is at most {valley.dip} times its score. Keep a"
+        " summit if it is the highest, or among equals the first row by row, in its 8-connected"
+        " area above that level. Its label is the likeliest class after the first at that pixel."
+        " Move summits on the image's edge one pixel inwards."
+    )

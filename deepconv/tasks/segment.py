@@ -1,25 +1,52 @@
 """One label for each pixel."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 import numpy as np
 
+from deepconv import settings
 from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import regions
 from deepconv.table import Table
+from deepconv.tasks import alignment
 from deepconv.tasks.result import Result
 from deepconv.tasks.task import Trained
 from deepconv.tasks.tiles import PixelTask
 
+_PIXELS_TO_ALIGN = 2**22
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Segment(PixelTask):
-    """Learns masks. Pixels labelled -1 are ignored. `PixelTask` describes the settings."""
+    """Learns masks. Pixels labelled -1 are ignored. `PixelTask` describes the other settings.
+
+    Attributes:
+        label_offset: How far the labels lie below and to the right of what they mark, by up to a
+            pixel. Scanning moves its result so far. If None, it is measured on the training images,
+            and the trained model's task holds it.
+    """
+
+    label_offset: tuple[float, float] | None = settings.added((0, 0))
 
     kind = "segment"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        offset = (0, 0) if self.label_offset is None else self.label_offset
+        if np.shape(offset) != (2,) or not np.abs(offset).max() <= 1:
+            raise ValueError(f"label_offset must be None or two numbers from -1 to 1, got {offset}")
+
+    def finish(self, scan: Callable[[np.ndarray], np.ndarray], data: Dataset) -> Self:
+        if self.label_offset is not None:
+            return self
+        count = math.ceil(_PIXELS_TO_ALIGN / data.labels[0].size)
+        chosen = np.random.default_rng(0).permutation(len(data))[:count]
+        scans = ((scan(data.images[index]), data.labels[index]) for index in chosen)
+        return dataclasses.replace(self, label_offset=alignment.measured(scans))
 
     def names_in(self, model: palettes.Known, data: Dataset) -> list[str]:
         return palettes.known_names(data, model)
@@ -58,7 +85,8 @@ class Segmentation(Result):
         count: The number of images.
         confusion: Pixels, with a row for each label and a column for each guess.
         rand_error: The mean of `rand_error` over the images that have a region, if any has.
-        pixels: (count, 2): the wrong pixels of each image, and its labelled ones.
+        pixels: (count, 2): the wrong pixels of each image, and its labelled ones. Without it,
+            the images count as one.
         own_metrics: The means of what a subclass's `metrics` gave for each image.
     """
 
@@ -71,7 +99,13 @@ class Segmentation(Result):
 
     @property
     def by_example(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.pixels[:, 0], self.pixels[:, 1]
+        pixels = self.pixels
+        if not len(pixels):
+            total = self.confusion.sum()
+            pixels = np.pad(
+                [[total - self.confusion.trace(), total]], [(0, self.count - 1), (0, 0)]
+            )
+        return pixels[:, 0], pixels[:, 1]
 
     @property
     def error(self) -> float:
@@ -86,13 +120,21 @@ class Segmentation(Result):
         return {c: float(b / e) for c, b, e in zip(self.classes, both, either, strict=True) if e}
 
     @property
+    def dice(self) -> dict[str, float]:
+        """The Dice coefficient, which is the F1 of the pixels, for the classes of `iou`."""
+        return {name: 2 * iou / (1 + iou) for name, iou in self.iou.items()}
+
+    @property
     def metrics(self) -> dict[str, float]:
         rand = {} if self.rand_error is None else {"rand_error": self.rand_error}
-        return {f"iou_{name}": value for name, value in self.iou.items()} | rand | self.own_metrics
+        overlaps = {f"iou_{name}": value for name, value in self.iou.items()}
+        overlaps |= {f"dice_{name}": value for name, value in self.dice.items()}
+        return overlaps | rand | self.own_metrics
 
     def table(self) -> Table:
         rows = [("Pixel error", f"{self.error:.2f}%{self._interval()}")]
         rows += [(f"IoU of {name}", f"{value:.3f}") for name, value in self.iou.items()]
+        rows += [(f"Dice of {name}", f"{value:.3f}") for name, value in self.dice.items()]
         rows += [] if self.rand_error is None else [("Rand error", f"{self.rand_error:.4f}")]
         rows += [(name, f"{value:.3f}") for name, value in self.own_metrics.items()]
         return Table(("Measure", "Value"), rows)

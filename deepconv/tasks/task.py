@@ -1,7 +1,7 @@
 """What training, prediction and evaluation ask of a task."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import jax
@@ -13,6 +13,8 @@ from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.image import Distort
 from deepconv.tasks.evaluation import GUESSES_KEPT, Evaluation
+from deepconv.tasks.outlines import Objects
+from deepconv.tasks.peaks import Peaks, find_peaks
 from deepconv.tasks.result import Result, Scores
 
 _TINY = float(np.finfo(np.float32).tiny)
@@ -69,11 +71,13 @@ class Task(settings.Registered):
             "identity". Committees and test-time augmentation average the predictions.
         scans: Whether the model classifies the window around each pixel of images of any size.
         mixes: Whether a target is for the whole image, so that mixup and CutMix can weigh losses.
+        border: What scanning puts beyond an image's edge, as NumPy pads: "reflect" or "edge".
     """
 
     activation = "softmax"
     scans = False
     mixes = True
+    border = "reflect"
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """The loss of each example, from the net's outputs (the logits) and the labels."""
@@ -91,6 +95,10 @@ class Task(settings.Registered):
     def kind(self) -> str:
         """The row that the command and the report choose in their tables by task."""
         return "classify" if self.activation == "softmax" else "predict values"
+
+    def output_names(self, classes: Sequence[str]) -> tuple[str, ...]:
+        """What each of the net's outputs stands for, if it has one for each of these `classes`."""
+        return tuple(classes)
 
     # Before training.
 
@@ -168,6 +176,17 @@ class Task(settings.Registered):
         """What `Model.predict` and the ONNX file give for a preprocessed batch."""
         outputs, _ = nets.forward(net, variables, images, train=False, **mode)
         return _ACTIVATIONS[self.activation][0](outputs)
+
+    def peaks(self, maps: np.ndarray, threshold: float) -> Peaks:
+        """What `Model.detect` makes of a scanned image."""
+        return find_peaks(maps, threshold=threshold)
+
+    def check_outlines(self) -> None:
+        """Raises a TypeError if a model of this task cannot outline objects."""
+
+    def objects(self, maps: np.ndarray, threshold: float) -> Objects:
+        """What `Model.instances` makes of a scanned image."""
+        return Objects.connected(maps)
 
     def export_metadata(self, model: Trained) -> dict[str, str]:
         """What an ONNX file must say besides its graph, for the answers to be repeated."""

@@ -1,8 +1,8 @@
-"""Training a window classifier on whole tiles, so that neighbouring windows share their work."""
+"""Training on tiles: a fully convolutional net, or a window classifier whose windows share work."""
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -19,16 +19,19 @@ JITTER = 8
 """How far a tile moves from its place in the grid, so that every pixel has its turn."""
 MINED_WEIGHT = 4
 """How many more times a hard negative counts."""
+_JITTERS_IN_A_TILE = 6
 _HEAVIEST_CLASS = 1000
 _FEWEST_WINDOWS = 256
+_MOST_SAMPLED_VALUES = 2**24
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PixelTask(Task):
-    """Base class of the tasks that classify the window around every pixel.
+    """Base class of the tasks that classify every pixel.
 
-    The net's notation starts with the window, as in `1x45x45-`. An example is a tile, so the
-    recipe's `batch_size` counts tiles.
+    The net's notation starts with its input, as in `1x45x45-`. It either classifies that window, or
+    is fully convolutional, and then trains on every pixel of tiles of that size, whatever `tile`
+    and `stride` say. An example is a tile, so the recipe's `batch_size` counts tiles.
 
     Attributes:
         tile: The largest height and width of the area whose windows make one example.
@@ -77,11 +80,11 @@ class PixelTask(Task):
             raise ValueError(f"{type(self).__name__} needs a mask for each image, but got {data}")
         if len(data.classes) < 2:
             raise ValueError(f"the masks of {data} are all alike; they need two classes or more")
-        if output_shape != (len(data.classes),):
+        if output_shape[-1] != (wanted := len(self.output_names(data.classes))):
             raise ValueError(
                 f"the network's output has shape {output_shape}, but the data has"
                 f" {len(data.classes)} classes, {data.classes[0]!r} among them; end the network"
-                f" with {len(data.classes)}N"
+                f" with {wanted}{'N' if len(output_shape) == 1 else 'C1'}"
             )
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
@@ -89,8 +92,8 @@ class PixelTask(Task):
 
         Unless a subclass defines its own loss, training weights the classes by `balance`.
         """
-        wanted = jax.nn.one_hot(targets, outputs.shape[-1])
-        return -jnp.sum(wanted * jax.nn.log_softmax(outputs), -1).mean((1, 2))
+        alike = (1.0,) * (outputs.shape[-1] - len(self.output_names(())))
+        return self.weighted_loss(outputs, targets, alike).mean((1, 2))
 
     def mistakes(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         wrong = (outputs.argmax(-1) != targets) & (targets >= 0)
@@ -106,21 +109,43 @@ class PixelTask(Task):
 
     def prepare(self, net: nets.Net, data: Dataset) -> tuple["OnTiles", Dataset]:
         data, masks = self.targets(data)
-        window = self.input_shape(net, data)
-        _, stride, multiple = scanner(net, window, stride=self.stride)
-        counts = sum(np.bincount(m[m >= 0], minlength=len(data.classes)) for m in masks)
+        return self.on_tiles(net, data, masks, self.class_weights(masks, len(data.classes)))
+
+    def class_weights(self, masks: Iterable[np.ndarray], classes: int) -> tuple[float, ...]:
+        """What `balance` makes of the classes' shares of `masks`. The mean pixel weighs 1."""
+        counts = sum(np.bincount(mask[mask >= 0], minlength=classes) for mask in masks)
         if not np.any(counts):
-            raise ValueError(f"every pixel of {data} is ignored; label some")
+            raise ValueError("every pixel of the masks is ignored; label some")
         shares = np.asarray(counts) / np.sum(counts)
         weights = np.maximum(shares / shares.max(), 1e-12) ** -self.balance
         weights = np.minimum(weights, _HEAVIEST_CLASS)
+        return tuple((weights / (weights @ shares)).tolist())
+
+    def on_tiles(
+        self, net: nets.Net, data: Dataset, masks: np.ndarray, weights: tuple[float, ...]
+    ) -> tuple["OnTiles", Dataset]:
+        """The loop's task, and the tiles of `data` with `masks` for labels."""
+        window = self.input_shape(net, data)
+        _, stride, multiple, _ = scanner(net, window, stride=self.stride)
+        if nets.is_fully_convolutional(net, window):
+            area = window[0]
+            task = OnTiles(self, (1, 1, window[2]), 1, area, weights, whole=True)
+            return task, _cut(data, masks, area, area // _JITTERS_IN_A_TILE, self.border)
         longest = max(masks.shape[1:])
         even = math.ceil(longest / math.ceil(longest / self.tile))
         windows = math.ceil(even / (stride * multiple)) * multiple
-        task = OnTiles(
-            self, window, stride, windows, tuple((weights / (weights @ shares)).tolist())
+        task = OnTiles(self, window, stride, windows, weights)
+        return task, _cut(
+            data, masks, windows * stride, window[0] // 2 + max(JITTER, stride), self.border
         )
-        return task, _cut(data, masks, windows * stride, window[0], max(JITTER, stride))
+
+    def weighted_loss(self, outputs: jax.Array, targets: jax.Array, weights: Any) -> jax.Array:
+        """The loss at each pixel, with a weight for each class."""
+        weights = np.array(weights, np.float32)[None, None, None]
+        # Weighting multiplies each class's odds by its weight. Doing that here, in the net's place,
+        # leaves the net to learn the true probabilities.
+        logs = jax.nn.log_softmax(outputs + np.log(weights))
+        return -jnp.sum(jax.nn.one_hot(targets, weights.size) * weights * logs, -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,6 +159,8 @@ class OnTiles(Task):
         windows: The number of windows along each axis of a tile.
         weights: The weight of each class in the loss.
         mined: The share of a tile's windows that are picked as its hardest ones of class 0.
+        whole: Whether the net takes the whole tile. A window is then one pixel.
+        chances: How often each tile is drawn, relative to the others; by default once an epoch.
     """
 
     task: PixelTask
@@ -142,8 +169,22 @@ class OnTiles(Task):
     windows: int
     weights: tuple[float, ...]
     mined: float = 0.0
+    whole: bool = False
+    chances: tuple[float, ...] = dataclasses.field(default=(), compare=False, repr=False)
+
+    def order(self, rng: np.random.Generator, data: Dataset) -> np.ndarray:
+        if not self.chances:
+            return super().order(rng, data)
+        # Evenly spaced draws give each tile its share, to within one.
+        ends = np.cumsum(self.chances)
+        draws = (np.arange(len(data)) + rng.random()) / len(data) * ends[-1]
+        return rng.permutation(np.searchsorted(ends[:-1], draws))
 
     def sample(self, images: np.ndarray) -> np.ndarray:
+        if self.whole:
+            first = (images.shape[1] - self.windows) // 2
+            middle = slice(first, first + self.windows)
+            return images[:: math.ceil(images.size / _MOST_SAMPLED_VALUES), middle, middle]
         size = self.window[0]
         every = np.lib.stride_tricks.sliding_window_view(images, (size, size), (1, 2))
         count = max(len(images), _FEWEST_WINDOWS)
@@ -155,6 +196,8 @@ class OnTiles(Task):
     ) -> tuple[jax.Array, jax.Array]:
         span, first = (self.windows - 1) * self.stride + 1, self.window[0] // 2
         distort = dataclasses.replace(distort, crop=span + self.window[0] - 1, border="mirror")
+        if self.whole:
+            return _half_resampled(key, distort, images, targets)
         images, masks = distort.with_masks(key, images, targets)
         centres = slice(first, first + span, self.stride)
         return images, masks[:, centres, centres]
@@ -162,7 +205,7 @@ class OnTiles(Task):
     def forward(
         self, net: nets.Net, variables: nets.Variables, images: jax.Array, **mode: Any
     ) -> tuple[jax.Array, nets.Variables]:
-        scanning = scanner(net, self.window, stride=self.stride).net
+        scanning = net if self.whole else scanner(net, self.window, stride=self.stride).net
         # A tile that pads the batch is cut and distorted afresh, so batch statistics may count it.
         mode["weights"] = None
         return nets.forward(scanning, variables, images, **mode)
@@ -170,11 +213,7 @@ class OnTiles(Task):
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         if type(self.task).loss is not PixelTask.loss:
             return self.task.loss(outputs, targets)
-        weights = np.array(self.weights, np.float32)[None, None, None]
-        # Weighting multiplies each class's odds by its weight. Doing that here, in the net's place,
-        # leaves the net to learn the true probabilities.
-        logs = jax.nn.log_softmax(outputs + np.log(weights))
-        losses = -jnp.sum(jax.nn.one_hot(targets, len(self.weights)) * weights * logs, -1)
+        losses = self.task.weighted_loss(outputs, targets, self.weights)
         total = losses.sum((1, 2))
         if self.mined:
             negatives = jnp.where(targets == 0, losses, 0).reshape(len(losses), -1)
@@ -189,22 +228,44 @@ class OnTiles(Task):
         return self.task.metrics(outputs, targets)
 
 
-def _cut(data: Dataset, masks: np.ndarray, area: int, window: int, jitter: int) -> Dataset:
-    """The tiles that have labels, with the mirrored margin that their windows need."""
-    margin = window // 2 + jitter
-    size = area + 2 * margin
+def _half_resampled(
+    key: jax.Array, distort: Distort, images: jax.Array, masks: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Half of the tiles move by whole pixels only: resampling blurs them, and frays their masks."""
+    exact = dataclasses.replace(
+        distort, translate=0, rotate_degrees=0, scale=0, shear_degrees=0, elastic_alpha=0
+    )
+    moved, warped = (each.with_masks(key, images, masks) for each in (exact, distort))
+    is_exact = jax.random.bernoulli(jax.random.fold_in(key, 1), shape=(len(images),))
+    choose = jax.vmap(lambda condition, a, b: jnp.where(condition, a, b))
+    return choose(is_exact, moved[0], warped[0]), choose(is_exact, moved[1], warped[1])
+
+
+def labelled_size(mask: np.ndarray) -> tuple[int, int]:
+    """The height and width of `mask` without the ignored rows and columns at its end."""
+    height, width = (1 + np.flatnonzero((mask >= 0).any(axis)).max(initial=0) for axis in (1, 0))
+    return int(height), int(width)
+
+
+def corners(mask: np.ndarray, area: int) -> list[tuple[int, int]]:
+    """Where the tiles start that cover `mask`, but for those with no label."""
     starts = [
-        np.linspace(0, max(0, length - area), math.ceil(length / area)).astype(int)
-        for length in masks.shape[1:]
+        np.linspace(0, max(0, length - area), math.ceil(length / area)).astype(int).tolist()
+        for length in mask.shape
     ]
+    every = ((top, left) for top in starts[0] for left in starts[1])
+    return [(y, x) for y, x in every if mask[y : y + area, x : x + area].max() >= 0]
+
+
+def _cut(data: Dataset, masks: np.ndarray, area: int, margin: int, border: Any) -> Dataset:
+    """The tiles that have labels, with the margin that windows and jitter need."""
+    size = area + 2 * margin
     edges = [(margin, margin + max(0, area - length)) for length in masks.shape[1:]]
     tiles, targets = [], []
     for index, mask in enumerate(masks):
-        mirrored = np.pad(data.images[index], [*edges, (0, 0)], "reflect")
+        pixels = np.pad(data.images[index], [*edges, (0, 0)], border)
         padded = np.pad(mask, edges, constant_values=-1)
-        for top in starts[0]:
-            for left in starts[1]:
-                if mask[top : top + area, left : left + area].max() >= 0:
-                    tiles.append(mirrored[top : top + size, left : left + size])
-                    targets.append(padded[top : top + size, left : left + size])
+        for top, left in corners(mask, area):
+            tiles.append(pixels[top : top + size, left : left + size])
+            targets.append(padded[top : top + size, left : left + size])
     return Dataset(np.stack(tiles), np.stack(targets), data.classes, peak=data.peak)

@@ -14,19 +14,27 @@ from deepconv.training.recipe import Recipe
 
 
 def with_outputs(net: nets.Net, classes: int) -> nets.Net:
-    """`net` with a unit for each class, if it ends in a dense layer."""
-    if net.steps and isinstance(last := net.steps[-1], nets.Dense):
-        network = net.require_layers("get other outputs")
-        layers = (*network.layers[:-1], dataclasses.replace(last, units=classes))
-        return dataclasses.replace(network, layers=layers)
-    return net
+    """`net` with so many outputs, if it ends in a dense layer or is fully convolutional."""
+    if not net.steps:
+        return net
+    network = net.require_layers("get other outputs")
+    layers = list(network.layers)
+    if isinstance(layers[-1], nets.Dense):
+        layers[-1] = dataclasses.replace(layers[-1], units=classes)
+    elif nets.is_fully_convolutional(network):
+        for index, layer in [*enumerate(layers)][::-1]:
+            if isinstance(layer, nets.Conv):
+                layers[index] = dataclasses.replace(layer, maps=classes)
+                break
+    return dataclasses.replace(network, layers=tuple(layers))
 
 
 def continued(recipe: Recipe, source: Model, classes: int) -> Recipe:
     """`recipe` with the layers of `source`, at a third of the rate, to keep what it knows."""
     optimizer: Any = recipe.optimizer
+    outputs = len(recipe.task.output_names([""] * classes))
     gentler = dataclasses.replace(optimizer, rate=round(optimizer.rate / 3, 4))
-    return recipe.replace(net=with_outputs(source.net, classes), optimizer=gentler)
+    return recipe.replace(net=with_outputs(source.net, outputs), optimizer=gentler)
 
 
 def seen_before(start: Predictor | None, recipes: Sequence[Recipe]) -> Seen | None:
@@ -44,7 +52,9 @@ def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> 
         ValueError: If the nets differ in more than their number of outputs.
     """
     trained = weights.named_arrays(source.variables)
-    known = {name: column for column, name in enumerate(source.classes)}
+    known = {
+        name: column for column, name in enumerate(source.trained_for.output_names(source.classes))
+    }
     kept = [column for column, name in enumerate(classes) if name in known]
 
     def choose(name: str, new: np.ndarray) -> Any:

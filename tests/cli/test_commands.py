@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 import deepconv as dc
-from deepconv.cli import predict, spelling
+from deepconv.cli import spelling, tables
 
 
 class Page(html.parser.HTMLParser):
@@ -140,9 +140,9 @@ def test_predict_replaces_a_file_only_when_told_to(deepconv, trained, arrows, tm
 
 def test_only_formulas_are_marked_as_text():
     for formula in ("=1+1", "+1+1", "-2+3", "@SUM(A1)", " =A1", "\tx"):
-        assert predict.as_text(formula) == f"'{formula}"
+        assert tables.as_text(formula) == f"'{formula}"
     for plain in ("cat", "a=b", "-1", "+", "007", 0.5):
-        assert predict.as_text(plain) == plain
+        assert tables.as_text(plain) == plain
 
 
 def test_export(deepconv, trained, arrows, tmp_path):

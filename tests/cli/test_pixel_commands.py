@@ -247,6 +247,8 @@ def test_segment(deepconv, folder, tmp_path):
     assert np.mean(written == drawn) > 0.95
     assert np.asarray(Image.open(tmp_path / "drawn" / "1.png")).shape == (32, 39, 3)
     inputs = folder / "images"
+    succeed(deepconv, "predict", model, inputs / "1.png", f"--instances={tmp_path / 'areas'}")
+    np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "areas/1.png")) > 0, written > 0)
     clash = deepconv("predict", model, inputs, f"--masks={inputs}", "--overwrite")
     assert "would be replaced" in clash.err
 
@@ -275,6 +277,7 @@ def test_detect(deepconv, folder, tmp_path):
     assert [row["count"] for row in (*peaks, nothing)] == ["3", "3", "3", "0"]
     assert np.abs(sorted([int(row["y"]), int(row["x"])] for row in peaks) - POINTS).max() <= 5
     assert "--task=segment" in deepconv("predict", model, folder, f"--masks={tmp_path}").err
+    assert "not their outlines" in deepconv("predict", model, folder, f"--instances={tmp_path}").err
     succeed(deepconv, "export", model, f"--onnx={tmp_path / 'm.onnx'}")
     metadata = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map
     assert "Gaussian of standard deviation 1," in metadata["peaks"]

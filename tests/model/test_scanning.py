@@ -19,7 +19,7 @@ def random_model(notation, seed=0, **settings):
         return rng.normal(0, 2 / np.sqrt(leaf.size / leaf.shape[-1]), leaf.shape).astype(np.float32)
 
     variables = jax.tree.map(draw, net.variable_shapes(net.input_shape))
-    classes = tuple(map(str, range(net.output_shape()[0])))
+    classes = tuple(map(str, range(net.output_shape()[-1])))
     return dc.Model(net, variables, net.input_shape, classes, **settings)
 
 
@@ -100,6 +100,30 @@ def test_tiles_leave_no_seams(small):
     assert_scans_as_windows(small, picture_for(small), tile=7)
 
 
+@pytest.mark.parametrize(
+    "notation",
+    [
+        "1x8x8-STD-3C3p1-R(MP2-4C3p1-BN-RELU-R(AP2-4C5p2-UP2)-3C3p1-UP2)-3C3p1-2C1",
+        "2x12x12-3C5s3p1-CAT(LINEAR+MP3s2p1-2C3p1-BUP2)-2C3p1-LINEAR-BUP3",
+        "1x4x4-BUP2-3C3p1-R(MP4-3C3p1-UP4)-2C1-AP2",
+    ],
+)
+def test_a_fully_convolutional_net_scans_in_tiles_as_in_one_piece(notation):
+    model = random_model(notation, task=dc.tasks.Segment())
+    picture = picture_for(model, 36, 48)
+    mirrored = np.pad(picture, [(48, 48), (48, 48), (0, 0)], "reflect")[None] / np.float32(255)
+    whole = jax.jit(
+        lambda x: nets.forward(nets.Network(model.net.layers), model.variables, x, train=False)[0]
+    )
+
+    expected = np.asarray(jax.nn.softmax(whole(mirrored)))[0, 48:-48, 48:-48]
+    assert expected.std((0, 1)).max() > 1e-3
+    np.testing.assert_allclose(model.scan(picture, tile=11), expected, atol=1e-4)
+    symmetric = model.scan(picture, tile=11, symmetric=True)
+    flipped = model.scan(picture[::-1], tile=11, symmetric=True)[::-1]
+    np.testing.assert_allclose(symmetric, flipped, atol=1e-4)
+
+
 def test_prediction_works_in_a_64_bit_context(small):
     windows = windows_of(picture_for(small), small)
     expected = small.predict(windows)
@@ -154,6 +178,9 @@ def test_symmetric_averages_the_eight_views_of_each_window():
     [
         ("1x8x8-4C3-4C3p1-2N", "layer 2, 4C3p1.*zeros"),
         ("1x9x9-4C3-MP2-2N", "layer 2, MP2.*size 8"),
+        ("1x8x8-4C3-2C1", "makes 2x6x6 of 1x8x8"),
+        ("1x8x8-4C3-2C3p2", "4C3 cannot.*Pad it"),
+        ("1x8x8-MEAN-2C1", "MEAN cannot"),
         ("1x8x8-MEAN-4C3-2N", "layer 1, MEAN"),
         ("1x8x8-4C3-RELU-DP2-2N", "layer 3, DP2.*samples"),
         ("1x8x8-4C3-R(4C3p1)-2N", "layer 2.*4C3p1.*zeros"),

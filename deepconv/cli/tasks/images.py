@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import deepconv as dc
+from deepconv.cli.tables import Row
 
 if TYPE_CHECKING:
     import numpy as np
-
-Row = tuple[str | float, ...]
 
 
 def load_model(folder: str | Path, options: argparse.Namespace) -> "dc.Model | dc.Committee":
@@ -75,6 +74,10 @@ class Handler:
                 " holds a folder for each class"
             )
         return dc.default_recipe(train, start=start, **given)
+
+    def chosen(self, train: "dc.data.Dataset", recipe: "dc.Recipe") -> dict[str, str]:
+        """What `deepconv train` says of the labels, and of what followed from them."""
+        return {}
 
     def figures(self, result: Any) -> dict[str, Any]:
         """What --json has beside the error and the count."""

@@ -3,13 +3,14 @@
 import argparse
 import collections
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import deepconv as dc
-from deepconv.cli import pictures
-from deepconv.cli.tasks.images import Handler, Row, scale_of
+from deepconv.cli import instances, pictures
+from deepconv.cli.tables import Row
+from deepconv.cli.tasks.images import Handler, scale_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +19,7 @@ _FEWEST_IMAGES_TO_SPLIT = 5
 
 
 class _Scanning(Handler):
+    flags: tuple[str, ...] = ("ignore", "scale", "overlays", "instances", "probabilities")
     input_name = "Window"
     has_objects = False
 
@@ -43,11 +45,68 @@ class _Scanning(Handler):
             symmetric = given["distort"].flip and given["distort"].quarter_turns
         else:
             symmetric = start is not None and getattr(start.task, "symmetric", False)
-        built_in = dc.tasks.Detect if self.has_objects else dc.tasks.Segment
-        made = dc.training.pixel_recipe(given.get("task") or built_in(symmetric=symmetric), train)
+        given = dict(given)
+        net, scale = given.get("net") or (start.net if start else None), given.pop("scale", None)
+        task = given.get("task") or self.task(net, symmetric)
+        made = dc.training.pixel_recipe(task, train, scale=scale, net=net)
         if start:
             made = dc.training.transfer.continued(made, start, len(train.classes))
         return made.replace(**given)
+
+    def task(self, net: "dc.nets.Net | None", symmetric: bool) -> "dc.tasks.PixelTask":
+        """What trains `net`, or else the default net."""
+        raise NotImplementedError
+
+    def chosen(self, train: "dc.data.Dataset", recipe: "dc.Recipe") -> dict[str, str]:
+        return dc.training.presets.pixels.facts(recipe, train)
+
+    def answers(
+        self, model: "dc.model.Predictor", paths: Sequence[Path], options: argparse.Namespace
+    ) -> Iterator[list[Row]]:
+        task, output = model.trained_for, pictures.Output(paths, options)
+        threshold = model.threshold if options.threshold is None else options.threshold
+        writer = options.instances and instances.Writer(model, output, options)
+        totals, problems = collections.Counter[str | float](), []
+        for path in paths:
+            try:
+                image = dc.data.read_picture(path, maps=model.input_shape[2], **scale_of(model))
+            except ValueError as error:
+                listed = [line.strip() for line in str(error).splitlines()[1:]]
+                problems += listed or [f"{path}: {error}"]
+                continue
+            maps = model.scan(image, precision=options.precision)
+            if options.probabilities:
+                names = task.output_names(model.classes)
+                output.write_stack(options.probabilities, path, maps, names)
+            found, rows = self.found(model, maps, threshold)
+            if options.masks:
+                mask = dc.data.annotations.masks.painted(found, model.classes)
+                output.write(options.masks, path, mask)
+            if writer:
+                found = task.objects(maps, threshold)
+            del maps  # a whole slide's take a gigabyte
+            if writer:
+                writer.add(path, found)
+            if options.overlays:
+                output.write(options.overlays, path, dc.plots.overlay(image, found))
+            totals.update(row[0] for row in rows)
+            yield [(str(path), *row) for row in rows]
+        if writer:
+            writer.close()
+        dc.data.io.files.refuse_unreadable(problems)
+        self.conclude(model, totals, options)
+
+    def found(
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+    ) -> tuple[Any, list[Row]]:
+        """What an overlay draws of a scanned image, and its rows without their path."""
+        raise NotImplementedError
+
+    def conclude(
+        self, model: "dc.model.Predictor", totals: Mapping[Any, int], options: argparse.Namespace
+    ) -> None:
+        """Has the last word, given how many rows each class got."""
+        raise NotImplementedError
 
     def facts(self, model: "dc.model.Predictor") -> dict[str, str]:
         return {"Task": self.name}
@@ -72,35 +131,51 @@ class _Scanning(Handler):
 
 class Segment(_Scanning):
     name = "segment"
-    flags = ("ignore", "overlays", "masks")
+    flags = (*_Scanning.flags, "masks")
+
+    def read(
+        self, options: argparse.Namespace, like: "dc.model.Predictor | None" = None, **form: Any
+    ) -> "dc.data.Splits":
+        splits = super().read(options, like, **form)
+        is_plain = str(options.task).lower() == self.name
+        if is_plain and dc.data.annotations.objects.are_numbered(splits.train.labels):
+            raise ValueError(
+                f"the masks of {options.data} seem to number single objects. To count and outline"
+                " those, use --task=detect; if each number is a class, --task='Segment()'"
+            )
+        return splits
+
+    def task(self, net: "dc.nets.Net | None", symmetric: bool) -> "dc.tasks.PixelTask":
+        is_measured = symmetric and not _is_window(net)
+        return dc.tasks.Segment(symmetric=symmetric, label_offset=None if is_measured else (0, 0))
 
     def columns(self, model: "dc.model.Predictor") -> Row:
         return "path", "label", "share", "pixels"
 
-    def answers(
-        self, model: "dc.model.Predictor", paths: Sequence[Path], options: argparse.Namespace
-    ) -> Iterator[list[Row]]:
+    def found(
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+    ) -> tuple[Any, list[Row]]:
         import numpy as np
 
-        output = pictures.Output(paths, options)
-        for path, image in _read_each(model, paths):
-            labels = model.scan(image, precision=options.precision).argmax(-1)
-            if options.masks:
-                mask = dc.data.annotations.masks.painted(labels, model.classes)
-                output.write(options.masks, path, mask)
-            if options.overlays:
-                output.write(options.overlays, path, dc.plots.overlay(image, labels))
-            counts = np.bincount(labels.ravel(), minlength=len(model.classes)).tolist()
-            pairs = zip(model.classes, counts, strict=True)
-            yield [(str(path), name, round(count / labels.size, 6), count) for name, count in pairs]
-        if not (options.masks or options.overlays):
+        labels = maps.argmax(-1)
+        counts = np.bincount(labels.ravel(), minlength=len(model.classes)).tolist()
+        pairs = zip(model.classes, counts, strict=True)
+        return labels, [(name, round(count / labels.size, 6), count) for name, count in pairs]
+
+    def conclude(
+        self, model: "dc.model.Predictor", totals: Mapping[Any, int], options: argparse.Namespace
+    ) -> None:
+        if not (options.masks or options.overlays or options.instances or options.probabilities):
             warnings.warn("no masks were written; give --masks=DIR", stacklevel=1)
 
 
 class Detect(_Scanning):
     name = "detect"
-    flags = ("ignore", "overlays", "radius", "threshold", "background", "units")
+    flags = (*_Scanning.flags, "radius", "threshold", "background", "units")
     has_objects = True
+
+    def task(self, net: "dc.nets.Net | None", symmetric: bool) -> "dc.tasks.PixelTask":
+        return (dc.tasks.Detect if _is_window(net) else dc.tasks.Instances)(symmetric=symmetric)
 
     def facts(self, model: "dc.model.Predictor") -> dict[str, str]:
         return super().facts(model) | {"Threshold": f"{model.threshold:g}"}
@@ -108,37 +183,26 @@ class Detect(_Scanning):
     def columns(self, model: "dc.model.Predictor") -> Row:
         return "path", "label", "confidence", "x", "y", "count"
 
-    def answers(
-        self, model: "dc.model.Predictor", paths: Sequence[Path], options: argparse.Namespace
-    ) -> Iterator[list[Row]]:
+    def found(
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+    ) -> tuple[Any, list[Row]]:
         """`count` is that of the row's class in its image. An image with nothing gets a 0."""
-        output, totals = pictures.Output(paths, options), collections.Counter[int]()
-        for path, image in _read_each(model, paths):
-            peaks = model.detect(image, threshold=options.threshold, precision=options.precision)
-            if options.overlays:
-                output.write(options.overlays, path, dc.plots.overlay(image, peaks))
-            totals += (counts := collections.Counter(peaks.labels.tolist()))
-            columns = (each.tolist() for each in (peaks.labels, peaks.scores, peaks.x, peaks.y))
-            yield [
-                (str(path), model.classes[label], round(score, 4), x, y, counts[label])
-                for label, score, x, y in zip(*columns, strict=True)
-            ] or [(str(path), "", "", "", "", 0)]
+        peaks = model.trained_for.peaks(maps, threshold)
+        counts = collections.Counter(peaks.labels.tolist())
+        columns = (each.tolist() for each in (peaks.labels, peaks.scores, peaks.x, peaks.y))
+        return peaks, [
+            (model.classes[label], round(score, 4), x, y, counts[label])
+            for label, score, x, y in zip(*columns, strict=True)
+        ] or [("", "", "", "", 0)]
+
+    def conclude(
+        self, model: "dc.model.Predictor", totals: Mapping[Any, int], options: argparse.Namespace
+    ) -> None:
         if options.csv:
-            found = (f"{totals[n]:,} of {name!r}" for n, name in enumerate(model.classes) if n)
-            print("Found:", ", ".join(found))
+            print(
+                "Found:", ", ".join(f"{totals[name]:,} of {name!r}" for name in model.classes[1:])
+            )
 
 
-def _read_each(
-    model: "dc.model.Predictor", paths: Sequence[Path]
-) -> Iterator[tuple[Path, "np.ndarray"]]:
-    """The images that can be read, at their own sizes. A ValueError then names the others."""
-    problems = []
-    for path in paths:
-        try:
-            image = dc.data.read_picture(path, maps=model.input_shape[2], **scale_of(model))
-        except ValueError as error:
-            listed = [line.strip() for line in str(error).splitlines()[1:]]
-            problems += listed or [f"{path}: {error}"]
-        else:
-            yield path, image
-    dc.data.io.files.refuse_unreadable(problems)
+def _is_window(net: "dc.nets.Net | None") -> bool:
+    return net is not None and not dc.nets.is_fully_convolutional(net)

@@ -7,6 +7,7 @@ import numpy as np
 
 from deepconv.data.dataset import Dataset
 
+_FEWEST_NUMBERED = 6
 _PIXELS_AT_ONCE = 1 << 22  # A distance transform takes some 40 bytes for each.
 
 
@@ -34,7 +35,7 @@ class Marks(NamedTuple):
             is_kept = (classes < 0) | ~left_out[tuple(places.T)]
             places, classes = places[is_kept], classes[is_kept]
         numbers = discs(shape, places, radius)
-        labels = np.append(0, classes).astype(np.int32)[numbers]
+        labels = np.pad(classes, (1, 0)).astype(np.int32)[numbers]
         if self.crowds is not None:
             labels[self.crowds & (labels == 0)] = -1
         return labels, numbers
@@ -96,6 +97,43 @@ def centres(numbers: np.ndarray) -> np.ndarray:
     areas = np.bincount(own)
     sums = np.stack([np.bincount(own, at) for at in (rows, columns)], 1)
     return sums[areas > 0] / areas[areas > 0, None]
+
+
+def are_numbered(masks: np.ndarray) -> bool:
+    """Whether masks count up to another number in each image, with one area for each value."""
+    shown = [np.flatnonzero(np.bincount(mask[mask > 0])) for mask in masks]
+    counts = [len(values) for values in shown]
+    if max(counts) < _FEWEST_NUMBERED or len(set(counts) - {0}) < 2:
+        return False
+    are_in_a_row = all(values.max(initial=0) == len(values) for values in shown)
+    return are_in_a_row and sum(regions(mask).max() for mask in masks) < 1.5 * sum(counts)
+
+
+def depths(numbers: np.ndarray) -> np.ndarray:
+    """Each pixel's distance from its object's edge, as a share of the greatest in that object.
+
+    It is 0 along the contact with another object, but never in an object's inner half. The image's
+    edge is no object's edge: the object goes on beyond it.
+
+    Example:
+        >>> depths(np.array([[0, 1, 1, 1, 2, 2]])).tolist()
+        [[0.0, 0.5, 1.0, 0.0, 0.0, 1.0]]
+    """
+    from scipy import ndimage
+
+    shares = np.zeros(numbers.shape, np.float32)
+    for number, box in enumerate(ndimage.find_objects(numbers), 1):
+        if box is None:
+            continue
+        box = tuple(slice(max(0, span.start - 2), span.stop + 2) for span in box)
+        inside = numbers[box] == number
+        depth = ndimage.distance_transform_edt(inside)
+        deepest = depth.max()
+        if (others := (numbers[box] > 0) & ~inside).any():
+            is_near = ndimage.distance_transform_edt(~others) <= max(2, deepest / 4)
+            depth[is_near & (depth <= deepest / 2)] = 0
+        shares[box] += depth / deepest
+    return shares
 
 
 def objects_of(data: Dataset) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -21,6 +21,7 @@ from deepconv.data.annotations import (
     points,
     tools,
 )
+from deepconv.data.annotations.radius import radius_of
 from deepconv.data.dataset import Dataset, Legend, Splits
 from deepconv.data.io import files
 from deepconv.data.io.decoding import Raster, decode
@@ -29,7 +30,6 @@ from deepconv.data.names import class_name, in_natural_order, listed
 from deepconv.data.sources import tables
 
 T = TypeVar("T", Raster, masks.Mask)
-RADIUS = 6.0
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
 _LEAST_FIELD = 0.25  # of the image, if only the other files' names suggest that a mask is one
@@ -218,12 +218,16 @@ class Reader:
             if self.radius:
                 warnings.warn("radius is not used: these masks outline whole objects", stacklevel=1)
             return found
-        radius, examples = self.chosen("radius"), []
+        training = [one for one in found.examples if one.split == "train"] or found.examples
+        marked = [(one.image, one.marks) for one in training if one.marks is not None]
+        known = getattr(getattr(self.like, "task", None), "unrecorded_radius", None)
+        radius = self.chosen("radius") or known or radius_of(*zip(*marked, strict=True))
+        examples = []
         for one in found.examples:
             if one.marks is not None:
-                discs = one.marks.as_discs(one.image.shape[:2], radius or RADIUS, one.left_out)
+                discs = one.marks.as_discs(one.image.shape[:2], radius, one.left_out)
                 examples.append(one._replace(labels=discs[0], instances=discs[1]))
-        reading = found.reading | ({"radius": float(radius)} if radius else {})
+        reading = found.reading | {"radius": float(radius)}
         return found._replace(examples=examples, reading=reading)
 
     def _with_known_class(self, found: _Found) -> _Found:

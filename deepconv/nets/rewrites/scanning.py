@@ -15,32 +15,17 @@ import jax.numpy as jnp
 
 from deepconv import ops
 from deepconv.nets import sequence
-from deepconv.nets.layer import Layer, Shape, is_built_in
-from deepconv.nets.layers.activations import Activation, Dropout, Scale
-from deepconv.nets.layers.fitted import Standardize, Whiten
-from deepconv.nets.layers.maxout import Maxout
-from deepconv.nets.layers.normalization import BatchNorm, LayerNorm, LayerScale, ResponseNorm
+from deepconv.nets.layer import Layer, Shape
+from deepconv.nets.layers.fitted import Whiten
 from deepconv.nets.layers.pooling import GlobalMaxPool, GlobalPool, PaddedPool, Pool
 from deepconv.nets.layers.residual import Residual
 from deepconv.nets.layers.weighted import Conv, Dense
 from deepconv.nets.net import Net
 from deepconv.nets.network import Network
+from deepconv.nets.rewrites import convolutional
 
 if TYPE_CHECKING:
     from deepconv.nets.scope import Scope
-
-_ALIKE_EVERYWHERE = (
-    Activation,
-    Maxout,
-    Scale,
-    Dropout,
-    BatchNorm,
-    LayerNorm,
-    LayerScale,
-    ResponseNorm,
-    Standardize,
-    Whiten,
-)
 
 
 class Scanner(NamedTuple):
@@ -50,15 +35,19 @@ class Scanner(NamedTuple):
         net: For `n` windows along an axis, it takes `(n - 1) * stride + window` pixels.
         stride: The distance between the windows that are classified.
         multiple: What `n` must be a multiple of.
+        margin: For a fully convolutional net, which has no window: it takes `n + 2 * margin`.
     """
 
     net: Network
     stride: int
     multiple: int
+    margin: int | None = None
 
 
 def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
     """Rewrites `net`, which classifies images of the shape `window`.
+
+    A fully convolutional net stays as it is, but for the margin that is cut off its output.
 
     Args:
         net: The classifier.
@@ -75,8 +64,10 @@ def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
         (20, 20, 2)
     """
     network = net.require_layers("be scanned")
-    if len(net.output_shape(window)) != 1:
-        raise ValueError(f"{net} cannot be scanned: end it with one output per class, as in 2N")
+    if convolutional.is_fully_convolutional(net, window):
+        margin, _, multiple = convolutional.reach(net, window)
+        margin += -margin % multiple
+        return Scanner(Network((*network.layers, convolutional.Trim(margin))), 1, multiple, margin)
     for number, (layer, shape, _) in enumerate(network.stages(window), 1):
         if reason := _obstacle(layer, shape):
             raise ValueError(f"layer {number}, {layer}, cannot be scanned exactly: {reason}")
@@ -97,10 +88,8 @@ def scanner(net: Net, window: Shape, *, stride: int = 1) -> Scanner:
 
 def _obstacle(layer: Layer, shape: Shape) -> str | None:
     """Why `layer` treats a pixel differently according to its place in the window, if it does."""
-    if layer.samples_at_test:
-        return "it samples afresh for each window"
-    if not (is_built_in(layer) or isinstance(layer, Activation)):
-        return f"{type(layer).__name__} is a layer of your own, which may read the whole window"
+    if reason := convolutional.unknown(layer):
+        return reason
     if isinstance(layer, Conv | PaddedPool) and layer.padding:
         return "it pads each window with zeros; use no padding"
     if isinstance(layer, Pool):
@@ -119,7 +108,7 @@ def _obstacle(layer: Layer, shape: Shape) -> str | None:
                 return f"in it, {inner}: {reason}"
             shape = inner.output_shape(shape)
         return None
-    if isinstance(layer, (Conv, Dense, GlobalPool, *_ALIKE_EVERYWHERE)):
+    if isinstance(layer, (Conv, Dense, GlobalPool, Whiten, *convolutional.PIXELWISE)):
         return None
     return "what it does to a pixel depends on the window around it"
 

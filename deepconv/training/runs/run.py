@@ -199,7 +199,7 @@ class Run:
         if (start := self.member.start) is None:
             return state
         names = start.trained_for.names_in(start, self._given)
-        variables = transfer.carry_over(start, state.variables, names)
+        variables = transfer.carry_over(start, state.variables, recipe.task.output_names(names))
         return state._replace(variables=variables)
 
     def order(self, epoch: int) -> np.ndarray:
@@ -265,7 +265,7 @@ class Run:
             self.recipe.net,
             variables,
             self.recipe.task.input_shape(self.recipe.net, self._given),
-            self.data.classes,
+            self._given.classes,
             preprocess=self.recipe.preprocess,
             views=self.recipe.test_views,
             peak=self.data.peak,

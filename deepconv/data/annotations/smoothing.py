@@ -90,7 +90,7 @@ def sharpened(
     aside = pixels[to_ground + to_figure > _DETOUR * contrast].sum()
     if (
         not is_sharp
-        or (is_true & (to_nearer > _NOISE)).any()
+        or (is_true & (to_nearer > _NOISE * has_noise)).any()
         or census.plateaus[to_nearer > _MIDDLE * contrast].sum() > _PLATEAU_SHARE * drawn
         or aside > (drawn / 5 if has_noise else 0)  # JPEG smears colours
     ):
@@ -114,7 +114,10 @@ def _are_blended(census: _Census, is_ripple: np.ndarray) -> bool:
     is_stray = is_thin & (census.specks > _SPECK_SHARE * pixels)
     # Between classes or objects that are numbered 1, 2, 3, each blend is another one's number.
     taken, edges = census.ramp_specks[~is_thin].sum(), (pixels - census.inside).sum()
-    if taken > max(_SHARE_OF_EDGES * edges, 0.9 * census.specks[~is_thin].sum(), _FEW_SPECKS):
+    # Ringing also leaves specks off the ramps, but gives itself away by overshooting the top value.
+    doubt = 0.5 if is_stray[-1] else 1
+    least = max(_SHARE_OF_EDGES * edges, 0.9 * census.specks[~is_thin].sum())
+    if taken > max(doubt * least, _FEW_SPECKS):
         return True
     if not is_stray.any():
         return False

@@ -234,8 +234,9 @@ def test_two_blobs_are_two_objects_and_two_classes_however_they_were_saved(tmp_p
         np.testing.assert_array_equal(classes.labels, found.labels)
 
 
-def test_blends_of_three_classes_are_refused(tmp_path):
-    three = np.where(np.arange(64) < 30, BLOBS // 2, BLOBS)
+@pytest.mark.parametrize("third", [1, 127])
+def test_blends_of_three_classes_are_refused(tmp_path, third):
+    three = np.where(np.arange(64) < 30, BLOBS // 255 * third, BLOBS)
     blended = Image.fromarray(three).resize((100, 75), Image.Resampling.BILINEAR)
     with pytest.raises(ValueError, match="Resize masks by nearest neighbour"):
         data.load_masks(folder_with(tmp_path, np.asarray(blended)))
@@ -446,13 +447,14 @@ def test_outlines_between_cells_and_background_are_classes(values, factor):
         assert masks.without_blends(drawn) is drawn
 
 
-def test_numbered_objects_that_were_resized_smoothly_are_refused():
+@pytest.mark.parametrize("method", ["BILINEAR", "BICUBIC", "LANCZOS"])
+def test_numbered_objects_that_were_resized_smoothly_are_refused(method):
     rng = np.random.default_rng(0)
     centres = rng.integers(0, 128, (3, 30, 2))
     large = [Image.fromarray(np.uint8(discs((128, 128), each, 6))) for each in centres]
     sharp, smooth = (
         [masks.Mask(np.asarray(one.resize((90, 90), how), np.int32)) for one in large]
-        for how in (Image.Resampling.NEAREST, Image.Resampling.BILINEAR)
+        for how in (Image.Resampling.NEAREST, Image.Resampling[method])
     )
     assert masks.without_blends(sharp) is sharp
     with pytest.raises(ValueError, match="nearest neighbour"):

@@ -25,7 +25,10 @@ def of(kind: str, names: Iterable[str]) -> np.ndarray:
 
 
 def _key() -> bytes:
-    path = platformdirs.user_data_path("deepconv") / "groups.key"
+    try:
+        path = platformdirs.user_data_path("deepconv") / "groups.key"
+    except RuntimeError:  # The user has no home folder, as in some containers.
+        return b""
     with contextlib.suppress(OSError):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -115,8 +115,14 @@ def test_a_group_is_known_by_its_name_to_the_same_user_alone(
     assert seen.covers(later).tolist() == [False, True, False, True]
 
 
-def test_groups_are_not_recorded_where_no_key_can_be_kept(noise, save, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_data_path", lambda _: save("a file", b""))
+@pytest.mark.parametrize("has_home", [True, False])
+def test_groups_are_not_recorded_where_no_key_can_be_kept(noise, save, monkeypatch, has_home):
+    def folder(_):
+        if not has_home:
+            raise RuntimeError("could not determine the home directory")
+        return save("a file", b"")
+
+    monkeypatch.setattr("platformdirs.user_data_path", folder)
     seen = Seen(dataset := Dataset(noise(2, 8, 8, 1), [0, 0], groups=[1, 2]))
     assert len(seen.record) == 2 and not seen.knows_groups() and seen.covers(dataset).all()
 

@@ -134,3 +134,6 @@ def test_a_model_that_recorded_no_dimmest_image_refuses_12_bits_unless_it_had_su
         result = deepconv(command, folder, tmp_path / "12")
         assert result.failed == is_refused == ("--dimmest=4000" in result.err)
     assert not deepconv("predict", folder, tmp_path / "12", "--dimmest=4000").failed
+    if is_refused and len(net.steps) > 1:
+        save(tmp_path / "14/0/a.png", 0, 16000)
+        assert "--dimmest=16000" in deepconv("predict", folder, tmp_path / "14").err

@@ -135,19 +135,16 @@ class Painting:
         """The outlines that were drawn round the others, to say where those were marked."""
         frames: set[Item] = set()
         least = _FRAME_RATIO * np.median([item.area for item in self.objects] or 0)
-        large = {
-            item
-            for item in self.objects
-            if item.area >= least and (not item.label or (detect and item.shape.is_region))
-        }
-        if not large:
+        regions = {item for item in self.objects if detect and item.shape.is_region}
+        large = regions | {item for item in self.objects if item.area >= least and not item.label}
+        if len(large) in (0, len(self.objects)):
             return frames
         middles = tuple(np.transpose([item.middle for item in self.objects if item not in large]))
         marked = np.zeros(self._size, bool)
         marked[middles] = True
         for item in large:
             held = sum(np.count_nonzero(marked[one.box] & one.mask) for one in item.patches)
-            if held >= _FEWEST_IN_A_FRAME:
+            if held >= (1 if item in regions else _FEWEST_IN_A_FRAME):
                 frames.add(item)
         if not frames or self._covered([*frames, *self._fields])[middles].mean() < _FRAMED_SHARE:
             return set()

@@ -109,7 +109,7 @@ def in_pixels(
 def table_of(source: Path) -> Path | None:
     """`source` if it is a file; else the folder's CSV file, if it has just one."""
     found = [source] if source.is_file() else list(source.glob("[!.]*.[cC][sS][vV]"))
-    found = [path for path in found if path != source / groups.NAME]
+    found = [path for path in found if path == source or path.name.lower() != groups.NAME]
     return found[0] if len(found) == 1 else None
 
 

@@ -90,8 +90,8 @@ class Reader:
     def read(self, path: Path) -> dict[str, Dataset]:
         """Reads the splits in a folder, in a tool's file or, for detection, in a table."""
         found = self._find(path)
-        if (table := (path if path.is_dir() else path.parent) / groups.NAME).is_file():
-            found = found if table == path else _as_listed(found, table)
+        if table := groups.table_for(path, found.examples[0].path):
+            found = _as_listed(found, table)
         found = self._with_known_class(self._with_discs(found))
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples

@@ -1,14 +1,16 @@
 """Pascal VOC's XML files of boxes."""
 
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from deepconv.data.annotations import shapes
 from deepconv.data.annotations.shapes import Drawing
+from deepconv.data.io.files import has_image_suffix
 from deepconv.data.sources import text
 
 # A later list overrules an earlier one.
-_LISTS = {"trainval": "train", "train": "train", "val": "validation", "test": "test"}
+_LISTS = {"trainval": "train", "train": "train", "val(id|idation)?": "validation", "test": "test"}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -31,12 +33,13 @@ def read(root: Element) -> Drawing:
 
 def listed_splits(folder: Path) -> dict[str, str]:
     """The split of each name that `ImageSets/Main`, beside a folder of XML files, lists."""
-    lists = {folder.parent / f"ImageSets/Main/{name}.txt": split for name, split in _LISTS.items()}
+    lists = sorted((folder.parent / "ImageSets/Main").glob("*.txt"))
     return {
-        line.strip(): split
-        for path, split in lists.items()
-        if path.is_file()
-        for line in text.read(path).splitlines()
+        Path(line).stem if has_image_suffix(line) else line: split
+        for name, split in _LISTS.items()
+        for path in lists
+        if re.fullmatch(name, path.stem, re.IGNORECASE)
+        for line in map(str.strip, text.read(path).splitlines())
     }
 
 

@@ -39,7 +39,6 @@ HEADINGS = {
         *("patientno", "patientnumber", "patientname", "participantid"),
     ),
 }
-_NAMES = ("path", "label")
 _END = "\0end"
 _Lines = list[tuple[int, list[str]]]
 

@@ -297,6 +297,15 @@ def test_the_annotation_that_holds_qupaths_cells_is_their_field(tmp_path):
     assert np.count_nonzero(train.labels >= 0) == 400
 
 
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_a_small_annotation_with_few_cells_is_no_object(tmp_path, count):
+    cells = [feature("Polygon", [box(x, 0, x + 3, 3)], objectType="cell") for x in (0, 4, 8, 12)]
+    parent = feature("Polygon", [box(0, 0, 16, 4)], "Tumor", childObjects=cells[:count])
+    train = data.load_objects(folder(tmp_path, qupath(parent))).train
+    assert (train.classes[1:], train.instances.max()) == (("object",), count)
+    assert np.count_nonzero(train.labels >= 0) == 64
+
+
 def test_a_point_that_is_left_out_leaves_no_part_of_its_disc(tmp_path):
     contents = qupath(
         feature("MultiPoint", [[5, 5], [21, 5]]),
@@ -388,6 +397,24 @@ def test_splits_as_coco_and_voc_give_them(tmp_path):
         contents |= voc((1, 1, 4, 4), name=f"Annotations/{name}.xml")
     root = folder(tmp_path / "voc", contents, [f"JPEGImages/{name}.png" for name in "abc"])
     assert [len(part or ()) for part in data.load_objects(root)] == [2, 0, 1]
+
+
+def test_vocs_lists_in_other_spellings(tmp_path):
+    lists = {"Train": "a", "Validation": "b", "test": "c.png", "cat_test": "a"}
+    contents = {f"ImageSets/Main/{name}.txt": lines for name, lines in lists.items()}
+    for name in "abc":
+        contents |= voc((1, 1, 4, 4), name=f"Annotations/{name}.xml")
+    root = folder(tmp_path, contents, [f"JPEGImages/{name}.png" for name in "abc"])
+    assert [part.images.max() for part in data.load_objects(root)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("source", [".", "annotations", "annotations/a.json"])
+@pytest.mark.parametrize("line", ["images/a", "{}/images/a.png"])
+def test_a_table_of_groups_is_found_from_the_label_files_too(tmp_path, monkeypatch, source, line):
+    contents = coco({"bbox": [1, 1, 4, 4]}, name="annotations/a.json")
+    contents["Splits.csv"] = f"path,group\n{line.format(tmp_path)},7"
+    monkeypatch.chdir(folder(tmp_path, contents, ["images/a.png"]))
+    assert data.load_objects(source).train.groups.tolist() == ["7"]
 
 
 def test_a_table_groups_dot_images_by_slide_and_holds_some_out(tmp_path):

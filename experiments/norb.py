@@ -7,8 +7,7 @@ from experiments.papers import idsia, modern
 
 PLAIN = dc.Recipe(
     dc.nets.parse("STD-300C6s2-MP2-500C4-MP4-500N-5N"),
-    # Four epochs are only 760 steps: at a lower rate and decay, the filters stay nearly random.
-    optimizer=dc.Muon(0.02, weight_decay=0.3, others=dc.Adam(0.0003)),
+    optimizer=dc.Muon(0.002, others=dc.Adam(0.0003)),
     task=dc.tasks.Classify(label_smoothing=0.2),
     epochs=4,
 )
@@ -20,11 +19,6 @@ _PUBLISHED = (
     idsia.decay(20, 0.95),
     "the layer sizes are second-hand; the epochs and the hat's radii are ours",
 )
-_SECOND_LOOK = (
-    "at a tenth of this learning rate and weight decay, which left the filters nearly random, the"
-    " four `preprocessing` rows had scored 2.23, 1.91, 2.63 and 2.09, and their committee 1.64."
-    " These settings were then chosen with smaller nets, on held-out training toys."
-)
 PREPROCESSING = [
     idsia.row(
         f"preprocessing/{name}",
@@ -32,7 +26,6 @@ PREPROCESSING = [
         recipe,
         *_PUBLISHED,
         published_spread=spread,
-        second_look=_SECOND_LOOK,
         figures=("confusion", "mistakes", "filters") * (recipe is BOTH),
     )
     for name, recipe, error, spread in [
@@ -48,7 +41,6 @@ COMMITTEE = idsia.row(
     [BOTH] * 5,
     _PUBLISHED[0],
     "no recipe is published for the slide's 2.01, so this is five nets of the best row",
-    second_look=_SECOND_LOOK,
     figures=("committee", "confusion"),
 )
 

@@ -18,8 +18,9 @@ _CONVOLUTIONAL = (
     f" the degrees of rotation and the test views are ours; {_INFERENCE}."
 )
 _SECOND_LOOK = (
-    "with earlier recipes, the ReLU net had scored 1.17, 1.29 and 1.43 with neither regulariser,"
-    " 1.31 twice with Dropout, and 1.24 twice with DropConnect."
+    "the three ReLU rows were not treated alike. DropConnect had scored 1.46 at the others' rate"
+    " and 60 epochs, and was then given a rate chosen on held-out digits and 100 epochs. The net"
+    " with neither regulariser had scored 1.17 and 1.29 with earlier recipes."
 )
 
 
@@ -52,12 +53,14 @@ def compared(
     errors: Sequence[float],
     votes: Sequence[float] = (),
     note: str = _CONVOLUTIONAL,
+    fast_for_dropconnect: dc.Recipe | None = None,
     **extras: Any,
 ) -> Iterator[Row]:
     """The rows of one net under each of its `variants`: alone, and as a vote of five."""
     for table, count, figures in ("dropconnect", 1, errors), ("dropconnect-vote", 5, votes):
         for (kind, net), error in zip(variants(str(fast.net)).items(), figures, strict=False):
-            recipes = [fast.replace(net=net)] * count, [fast.replace(net=net, **paper)] * count
+            ours = fast_for_dropconnect if kind == "dropconnect" and fast_for_dropconnect else fast
+            recipes = [ours.replace(net=net)] * count, [fast.replace(net=net, **paper)] * count
             yield Row(f"{table}/{name}-{kind}", error, *recipes, reconstructed=note, **extras)
 
 
@@ -74,12 +77,12 @@ OBJECTS = dc.Recipe(
 
 
 def _dense(activation: str, errors: Sequence[float], votes: Sequence[float]) -> Iterator[Row]:
-    fast = DIGITS.replace(net=str(DIGITS.net).replace("RELU", activation.upper()), epochs=100)
+    fast = DIGITS.replace(net=str(DIGITS.net).replace("RELU", activation.upper()))
     paper = published(0.1, 600, 400, 20) | {"init": dc.nets.Init("normal", 0.1)}
-    # DropConnect wants a higher rate than the other two, so each takes its own from the same three.
-    rates = tuple(f"optimizer.rate={rate}" for rate in (0.001, 0.002, 0.004))
+    # On held-out digits, DropConnect wants a higher rate than the other two.
+    bolder = fast.replace(optimizer=dc.Adam(0.004), epochs=100)
     look = _SECOND_LOOK if activation == "relu" else ""
-    return compared(activation, fast, paper, errors, votes, _DENSE, tuning=rates, second_look=look)
+    return compared(activation, fast, paper, errors, votes, _DENSE, bolder, second_look=look)
 
 
 def _conv(

@@ -67,11 +67,6 @@ def test_the_fast_budget_keeps_the_net_and_the_data_treatment():
         assert row.reconstructed
 
 
-def test_dropconnect_and_its_rivals_get_the_same_tuning_and_epochs():
-    rows = mnist.EXPERIMENT.select(["dropconnect/relu-*"])
-    assert len({(row.recipes("fast")[0].replace(net="10N"), row.tuning) for row in rows}) == 1
-
-
 def test_sixteen_train_test_rows_come_from_four_trainings():
     rows = cifar10.EXPERIMENT.select(["train-test/*"])
     assert (len(rows), len({row.fast for row in rows})) == (16, 4)

@@ -7,24 +7,22 @@ classes that a field can take.
 import ast
 import contextlib
 import dataclasses
-import inspect
 import re
 import types
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import deepconv as dc
 from deepconv import settings
-
-Setting = TypeVar("Setting")
+from deepconv.signatures import signature_of
 
 
 class NoSuchSetting(ValueError):
     """An override names a field, or a kind of layer or step, that the settings do not have."""
 
 
-def apply(setting: Setting, override: str) -> Setting:
+def apply[Setting](setting: Setting, override: str) -> Setting:
     """`setting` with one thing changed.
 
     Args:
@@ -158,7 +156,7 @@ def _built(text: str, bases: list[type], name: str) -> Any:
 def _called(kind: type, arguments: list[str], name: str) -> Any:
     keywords = [re.fullmatch(r"(\w+)\s*=\s*(.*)", each, re.DOTALL) for each in arguments]
     positional = [each for each, keyword in zip(arguments, keywords, strict=True) if not keyword]
-    signature, fields = inspect.signature(kind), _fields(kind)
+    signature, fields = signature_of(kind), _fields(kind)
     try:
         texts = signature.bind(*positional, **{k[1]: k[2] for k in keywords if k}).arguments
         annotations = {key: _annotation(kind, fields[key.lower()]) for key in texts}

@@ -4,12 +4,10 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 _MOST_DIFFERENCES = 4
 _REGISTRY: list[type] = []
-
-T = TypeVar("T")
 
 
 class Registered:
@@ -19,12 +17,12 @@ class Registered:
         _REGISTRY.append(cls)
 
 
-def subclasses(base: type[T]) -> list[type[T]]:
+def subclasses[T](base: type[T]) -> list[type[T]]:
     """Those that this program has defined, a user's own among them, oldest first."""
     return [kind for kind in _REGISTRY if issubclass(kind, base)]
 
 
-def kinds(base: type[T]) -> dict[str, type[T]]:
+def kinds[T](base: type[T]) -> dict[str, type[T]]:
     """`subclasses` by name. A name means deepconv's own class, or else the last one defined."""
     return {kind.__name__: kind for kind in sorted(subclasses(base), key=is_built_in)}
 

@@ -15,7 +15,7 @@ class Table:
     def __repr__(self) -> str:
         lines = [[cell.replace("|", "\\|") for cell in row] for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
+        text = [f"| {' | '.join(map(str.ljust, line, widths, strict=False))} |" for line in lines]
         text.insert(1, f"|{'|'.join('-' * (width + 2) for width in widths)}|")
         return "\n".join(text)
 

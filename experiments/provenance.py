@@ -52,6 +52,6 @@ def commit() -> str | None:
             subprocess.check_output(command, cwd=checkout, text=True).strip()
             for command in (["git", "rev-parse", "--short", "HEAD"], changes)
         )
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
     return f"{name}-dirty" if changed else name

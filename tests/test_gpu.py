@@ -102,7 +102,7 @@ def test_convolutions():
 
     arguments = normal(32, 6, 6, 16), normal(3, 3, 16, 16)
     gpu, cpu = (computed(platform, run, *arguments) for platform in ("gpu", "cpu"))
-    assert max(map(distance, gpu, cpu)) < 3e-3
+    assert max(map(distance, gpu, cpu, strict=True)) < 3e-3
 
 
 def test_scores_and_gradients_of_a_network(quadrants):
@@ -130,7 +130,7 @@ def test_dropconnect_uses_the_same_masks():
 
     arguments = normal(70, 300), normal(300, 50), normal(50)
     gpu, cpu = (computed(platform, run, *arguments) for platform in ("gpu", "cpu"))
-    assert max(map(distance, gpu, cpu)) < 1e-4
+    assert max(map(distance, gpu, cpu, strict=True)) < 1e-4
 
 
 @pytest.fixture

@@ -91,7 +91,9 @@ def _run(x: jax.Array, applied: Sequence[Applied], *, sums: bool) -> Arrays:
 
     # XLA cannot cut a kernel between devices by itself, and would run all of it on each.
     def run(x: jax.Array, parameters: list[tuple[jax.Array, ...]]) -> Arrays:
-        return cpu.run(x, [*map(Applied, (step for step, _ in applied), parameters)], sums=sums)
+        return cpu.run(
+            x, [*map(Applied, (step for step, _ in applied), parameters, strict=True)], sums=sums
+        )
 
     split = PartitionSpec(mesh.axis_names)
     specs = [split if isinstance(step, Pooling) else PartitionSpec() for step, _ in applied]

@@ -53,7 +53,7 @@ class Steps(FastPath):
         return [tuple(itertools.islice(parameters, count)) for count in self.counts]
 
     def plain(self, *arguments: jax.Array) -> Arrays:
-        applied = list(map(Applied, self.steps, self.by_step(arguments)))
+        applied = list(map(Applied, self.steps, self.by_step(arguments), strict=True))
         return run_plainly(arguments[0], applied, sums=self.sums)
 
     def results(self) -> Shapes:

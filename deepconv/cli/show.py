@@ -108,7 +108,7 @@ def _class_counts(data: "dc.data.Dataset") -> "np.ndarray":
 
     labels = data.labels
     if data.instances is not None:
-        labels = np.concatenate([*map(_classes_of_objects, labels, data.instances)])
+        labels = np.concatenate([*map(_classes_of_objects, labels, data.instances, strict=True)])
     return np.bincount(labels[labels >= 0], minlength=len(data.classes))
 
 

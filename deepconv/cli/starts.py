@@ -43,7 +43,7 @@ def is_foreign(path: Path) -> bool:
     """Whether there is a file at `path` that `Choice.keep` did not write."""
     try:
         return path.exists() and not Choice(**files.read_json(path))
-    except (ValueError, TypeError, OSError):
+    except ValueError, TypeError, OSError:
         return True
 
 

@@ -4,7 +4,7 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from deepconv.data.sources import arrays, folders, tables, tfds
 from deepconv.data.sources.listing import Listing, read_listings
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_Part = TypeVar("_Part", Dataset, Listing)
 
 
 def load_splits(
@@ -204,7 +203,9 @@ def _annotated_splits(source: PathLike, data_dir: PathLike | None, reader: Reade
     return for_training(source, parts)
 
 
-def _with_groups_apart(source: PathLike, parts: dict[str, _Part]) -> dict[str, _Part]:
+def _with_groups_apart[Part: (Dataset, Listing)](
+    source: PathLike, parts: dict[str, Part]
+) -> dict[str, Part]:
     """Refuses splits that share a group with the training set."""
     named = {
         split: set(np.unique(part.groups).astype(str).tolist())

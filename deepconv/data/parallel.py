@@ -8,12 +8,9 @@ import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from deepconv import host
 
-T = TypeVar("T")
-R = TypeVar("R")
 _MOST_THREADS = 16
 _FEWEST_TASKS_AHEAD = 4
 
@@ -23,7 +20,7 @@ def thread_count() -> int:
     return min(host.core_count(), _MOST_THREADS)
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R], items: Iterable[T], *, chunk: int, threads: int | None = None
 ) -> Iterator[R]:
     """Like `map`, with threads that take `chunk` items at a time and run only a little ahead."""

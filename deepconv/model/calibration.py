@@ -1,7 +1,6 @@
 """Calibrates a classifier's confidences on images that it was not trained on."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -14,10 +13,8 @@ from deepconv.model.model import Predictor
 FEWEST_IMAGES, FEWEST_GROUPS = 50, 5
 """With fewer, the temperature would be mostly noise."""
 
-P = TypeVar("P", bound=Predictor)
 
-
-def calibrate(model: P, held_out: Dataset, *, key: jax.Array | None = None) -> P:
+def calibrate[P: Predictor](model: P, held_out: Dataset, *, key: jax.Array | None = None) -> P:
     """The same classifier, with confidences that match how often it is right on `held_out`.
 
     No label changes. The result's `temperature` is saved with it, and is inside its ONNX file.

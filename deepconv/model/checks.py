@@ -83,7 +83,7 @@ def converted(variables: nets.Variables, model: Inference) -> nets.Variables:
         return leaf if like is None or leaf.dtype == like.dtype else leaf.astype(like.dtype)
 
     changed = [convert(name, leaf) for name, leaf in weights.named(variables).items()]
-    if all(map(operator.is_, changed, leaves)):
+    if all(map(operator.is_, changed, leaves, strict=True)):
         return variables
     return jax.tree.unflatten(jax.tree.structure(variables), changed)
 

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from deepconv.backend.dispatch import synchronous_if_small
 from deepconv.backend.hoisting import hoist
 from deepconv.backend.lowering import shapes_of
 from deepconv.model.inference import Inference
-
-T = TypeVar("T")
 
 # The most pixels and images in a batch, and the batches in a call. A CPU is fastest while
 # activations stay in its cache, and pays for fresh pages of working memory in every call.
@@ -71,7 +69,9 @@ class Compiled:
         same variables.
         """
         leaves, structure = jax.tree.flatten(self.variables)
-        if len(leaves) != len(self._leaves) or any(map(operator.is_not, leaves, self._leaves)):
+        if len(leaves) != len(self._leaves) or any(
+            map(operator.is_not, leaves, self._leaves, strict=True)
+        ):
             for leaf in leaves:
                 if isinstance(leaf, np.ndarray):
                     leaf.flags.writeable = False  # an edit in place would go unnoticed
@@ -133,7 +133,7 @@ def predictions(
         yield np.array([np.asarray(output)[:count] for output in outputs])
 
 
-def one_ahead(calls: Iterable[T]) -> Iterator[T]:
+def one_ahead[T](calls: Iterable[T]) -> Iterator[T]:
     """Starts each call before the one before it is read, so that the device is never idle."""
     waiting: list[T] = []
     for call in calls:

@@ -93,7 +93,7 @@ class Predictor:
         own = [member.temperature for member in self.members]
         if set(own) == {1}:
             return batches
-        return (np.array([*map(temperature.scaled, batch, own)]) for batch in batches)
+        return (np.array([*map(temperature.scaled, batch, own, strict=True)]) for batch in batches)
 
     def average(self, predictions: np.ndarray) -> np.ndarray:
         """What `predict` makes of one batch of `member_predictions`."""
@@ -164,7 +164,7 @@ class Predictor:
         if self.is_calibrated:
             scans = (scanning.scan([m.compiled], picture, classes, **how) for m in self.members)
             own = (member.temperature for member in self.members)
-            maps = self.average(np.array([*map(temperature.scaled, scans, own)]))
+            maps = self.average(np.array([*map(temperature.scaled, scans, own, strict=True)]))
         else:
             maps = scanning.scan([m.compiled for m in self.members], picture, classes, **how)
         return alignment.shift(maps, scanning.offset([m.inference for m in self.members]))

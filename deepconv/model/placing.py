@@ -19,7 +19,7 @@ def to_image(heat: jax.Array, layer: LayerName, model: Inference, pixels: jax.Ar
     """Interpolates `heat`, (count, rows, columns), at each of `pixels`. What was cut off gets 0."""
     shape = model.net_input_shape
     strides = _strides(model.net, layer, shape, heat.shape[1:])
-    down, across = map(_interpolation, shape[:2], heat.shape[1:], strides)
+    down, across = map(_interpolation, shape[:2], heat.shape[1:], strides, strict=False)
     heat = jnp.einsum("yr,nrc,xc->nyx", down, heat, across, precision="highest")
     moves = []
     crop = image.Views(crop=model.views.crop)

@@ -127,7 +127,7 @@ def _add(
         result = member.function(stack.shape, None, dtype, inference)(stack, None, None)
         return total[top : top + sizes[0], left : left + sizes[1]], view, result
 
-    jobs = itertools.product(*map(range, (0, 0), total.shape, sizes), views)
+    jobs = itertools.product(*map(range, (0, 0), total.shape, sizes, strict=False), views)
     for area, view, result in one_ahead(itertools.starmap(start, jobs)):
         area += share * view.undo(np.asarray(result)[0])[: area.shape[0], : area.shape[1]]
 

@@ -1,6 +1,5 @@
 """Initialises and applies any net: a `Network`, or a user's own Flax module."""
 
-import inspect
 import sys
 from typing import Any
 
@@ -13,6 +12,7 @@ from deepconv.nets.layer import Shape
 from deepconv.nets.linen_module import LinenModule
 from deepconv.nets.net import Mode, Net, Variables
 from deepconv.nets.network import parse
+from deepconv.signatures import signature_of
 
 
 def as_net(net: Any) -> Net:
@@ -98,7 +98,7 @@ def _is_for_nnx(net: Any) -> bool:
     if not callable(net) or hasattr(net, "apply"):
         return False
     try:
-        inspect.signature(net).bind(rngs=None)
+        signature_of(net).bind(rngs=None)
     except TypeError:
         return False
     return True

@@ -2,11 +2,11 @@
 
 import contextlib
 import contextvars
-import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from deepconv.nets.flax_module import mode_flags
+from deepconv.signatures import signature_of
 
 _HELD: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("held", default=())
 
@@ -43,7 +43,7 @@ def call_evaluating(
     method: Callable[..., Any], kind: type, args: Any, kwargs: Any, settled: Collection[str] = ()
 ) -> Any:
     """Calls `method`, a bound `kind.__call__`, with every mode argument but the `settled` off."""
-    call = inspect.signature(kind.__call__).bind(None, *args, **kwargs)
+    call = signature_of(kind.__call__).bind(None, *args, **kwargs)
     call.apply_defaults()
     call.arguments.update(mode_flags(False, call.arguments.keys() - settled))
     return method(*call.args[1:], **call.kwargs)

@@ -12,6 +12,7 @@ import jax
 
 from deepconv.nets.flax_module import Call, FlaxModule, Visitor, mode_flags
 from deepconv.nets.net import Linen, Mode, Variables
+from deepconv.signatures import signature_of
 
 if TYPE_CHECKING:
     import flax.linen as nn
@@ -91,7 +92,7 @@ def _pass_mode_on(
         own = kwargs.get("nnx_method") or "__call__"
         kwargs = kwargs | {"nnx_method": functools.partial(call_in_mode, train, own)}
     elif _is_open_to_the_mode(module.parent):
-        positional = list(inspect.signature(type(module).__call__).parameters)[1 : 1 + len(args)]
+        positional = list(signature_of(type(module).__call__).parameters)[1 : 1 + len(args)]
         unset = [name for name in _mode_arguments(module) if vars(module).get(name) is None]
         kwargs = mode_flags(train, {*unset} - {*positional}) | kwargs
     return method(*args, **kwargs)
@@ -100,14 +101,14 @@ def _pass_mode_on(
 def _mode_arguments(module: "nn.Module") -> list[str]:
     """Those that `__call__` names: in its signature, or as keys if it takes `**kwargs`."""
     call = inspect.unwrap(type(module).__call__)
-    names: list[Any] = list(inspect.signature(call).parameters)
+    names: list[Any] = list(signature_of(call).parameters)
     if _takes_any_keyword(module):
         names += [text for text in call.__code__.co_consts if isinstance(text, str)]
     return list(mode_flags(True, names))
 
 
 def _takes_any_keyword(module: "nn.Module") -> bool:
-    parameters = inspect.signature(type(module).__call__).parameters.values()
+    parameters = signature_of(type(module).__call__).parameters.values()
     return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 

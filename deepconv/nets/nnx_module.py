@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,9 @@ from deepconv.nets import frozen_statistics
 from deepconv.nets.flax_module import Call, FlaxModule, Visitor, mode_flags
 from deepconv.nets.initializers import Init
 from deepconv.nets.net import Mode, Variables
+from deepconv.signatures import signature_of
 
-_COLLECTIONS = {
+_COLLECTIONS: dict[str, Any] = {
     "params": nnx.Param,
     "batch_stats": nnx.BatchStat,
     "state": nnx.Not(nnx.Any(nnx.Param, nnx.BatchStat, nnx.RngState)),
@@ -118,7 +118,7 @@ def call_in_mode(
     """Switches `module` to training or evaluation, and calls one of its methods."""
     _set_mode(module, train)
     function = getattr(type(module), method) if isinstance(method, str) else method
-    unfilled = list(inspect.signature(function).parameters)[1 + len(args) :]
+    unfilled = list(signature_of(function).parameters)[1 + len(args) :]
     return function(module, *args, **mode_flags(train, unfilled) | kwargs)
 
 
@@ -133,7 +133,7 @@ def _set_mode(module: nnx.Module, train: bool) -> None:
 
 def _run(module: nnx.Module, images: jax.Array, key: jax.Array | None, mode: Mode) -> jax.Array:
     streams = [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]
-    takes_rngs = "rngs" in inspect.signature(type(module).__call__).parameters
+    takes_rngs = "rngs" in signature_of(type(module).__call__).parameters
     if key is None:
         if mode.train and (streams or takes_rngs):
             raise ValueError(f"{type(module).__name__} has random streams; pass key= in training")

@@ -93,7 +93,8 @@ def confusion(evaluation: Evaluation) -> Figure:
         for label, guess in np.argwhere(counts):
             dark = label != guess and counts[label, guess] > 0.6 * worst
             text, colour = str(counts[label, guess]), "white" if dark else "black"
-            axes.text(guess, label, text, ha="center", va="center", fontsize=8, color=colour)
+            place = float(guess), float(label)
+            axes.text(*place, text, ha="center", va="center", fontsize=8, color=colour)
     title = f"{evaluation.error:.2f}% error"
     if len(kept) < len(evaluation.classes):
         title += f"; the {len(kept)} most confused of {len(evaluation.classes):,} classes"
@@ -140,7 +141,7 @@ def reliability(evaluation: Evaluation) -> Figure:
     many images it stands for.
     """
     counts, confidence, right = evaluation.reliability()
-    ends = np.array([*map(share_interval, right, counts)]) / 100
+    ends = np.array([*map(share_interval, right, counts, strict=True)]) / 100
     figure, axes = canvas.chart("confidence", "share of right answers")
     axes.plot([0, 1], [0, 1], color="0.6", linewidth=1)
     axes.vlines(confidence, *ends.T, linewidth=1)

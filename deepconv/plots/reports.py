@@ -221,7 +221,7 @@ def _duplicates(data: Dataset, seen: Seen | None, result: Result, root: Path) ->
     if (error := result.error_without(shared)) is not None:
         text += f" Without them the error is {error:.2f}%."
     shown = np.flatnonzero(shared)[: galleries.MOST_ROWS]
-    header, rows = ["Image", "Label"], [_entry(data, index, root) for index in shown]
+    header, rows = ["Image", "Label"], [_entry(data, int(index), root) for index in shown]
     if train := seen.data:
         header += ["Training image", "Its label"]
         for row, twin in zip(rows, seen.twins(data)[shown], strict=True):

@@ -55,7 +55,9 @@ class UNet(nn.Module):
 
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
-        self.down = nn.ModuleList(map(conv_block, (channels, *UNET_CHANNELS), UNET_CHANNELS))
+        self.down = nn.ModuleList(
+            map(conv_block, (channels, *UNET_CHANNELS), UNET_CHANNELS, strict=False)
+        )
         self.up = nn.ModuleList(
             conv_block(a + b, b) for a, b in itertools.pairwise(UNET_CHANNELS[::-1])
         )

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from deepconv.data.io.depth import Depth, Wishes, traits_of
 from deepconv.data.names import class_name, in_natural_order, listed
 from deepconv.data.sources import tables
 
-T = TypeVar("T", Raster, masks.Mask)
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
 _LEAST_FIELD = 0.25  # of the image, if only the other files' names suggest that a mask is one
@@ -281,7 +280,7 @@ def _outside(field: Path | None, image: Raster) -> np.ndarray | None:
 
 def _read_masks(paths: Sequence[Path], images: Sequence[Raster]) -> list[masks.Mask]:
     drawn = _read_all(masks.read_mask, paths)
-    misfits = zip(paths, map(_misfit, drawn, images), strict=True)
+    misfits = zip(paths, map(_misfit, drawn, images, strict=True), strict=True)
     files.refuse_unreadable([f"{path}: {misfit}" for path, misfit in misfits if misfit])
     return drawn
 
@@ -291,7 +290,9 @@ def _read_image(content: bytes) -> Raster:
     return Raster(raster.as_image(), orientation=raster.orientation)
 
 
-def _read_all(read: Callable[[bytes], T], paths: Sequence[Path]) -> list[T]:
+def _read_all[T: (Raster, masks.Mask)](
+    read: Callable[[bytes], T], paths: Sequence[Path]
+) -> list[T]:
     results, pixels = [], 0
     for result in files.on_disk(paths).each(range(len(paths)), lambda _, b: read(b), chunk=1):
         results.append(result)
@@ -328,7 +329,7 @@ def _misfit(mask: masks.Mask, image: Raster) -> str:
 def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     """Smaller images are mirrored out to the largest size, as scanning does, and ignored there."""
     examples = found.examples
-    size = np.max([example.image.shape[:2] for example in examples], axis=0).tolist()
+    size = [max(example.image.shape[axis] for example in examples) for axis in (0, 1)]
     _check_pixels(len(examples) * math.prod(size))
     if depth.peak > 255:
         depth.check_brightness([traits_of(example.image) for example in examples])

@@ -78,7 +78,7 @@ def sharpened(
     census = _Census(*functools.reduce(np.add, censuses))
     is_true = census.inside > _SOLID_SHARE * pixels
     is_true[[ground, figure]] = True
-    to_largest = np.min([distances(index) for index in np.argsort(-pixels)[:3]], axis=0)
+    to_largest = np.stack([distances(int(index)) for index in np.argsort(-pixels)[:3]]).min(0)
     # Dots of the classes 1 and 2, beside a 255 to ignore, are near one end only.
     has_noise = all((~is_true & (to < _LEAST_RIPPLE)).any() for to in (to_ground, to_figure))
     is_sharp = contrast >= _LEAST_CONTRAST

@@ -47,7 +47,7 @@ def read(path: Path) -> list[Drawing]:
     """A drawing for each image in a file; none if it is no tool's."""
     try:
         return _drawings(path)
-    except (ImportError, MemoryError):
+    except ImportError, MemoryError:
         raise
     except KeyError as error:
         raise ValueError(f"{path}: an entry lacks {error}") from None

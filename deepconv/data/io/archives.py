@@ -13,13 +13,12 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar, cast
+from typing import IO, cast
 
 import numpy as np
 
 from deepconv.data.io.files import is_hidden, walk
 
-T = TypeVar("T")
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _READ_BYTES = 1 << 22
 _DAMAGE = (
@@ -77,7 +76,9 @@ def present(folder: Path, names: Sequence[str]) -> list[str]:
     return [name for name in names if _plain_name(name) in found]
 
 
-def read_files(folder: Path, names: Sequence[str], parse: Callable[[IO[bytes]], T]) -> dict[str, T]:
+def read_files[T](
+    folder: Path, names: Sequence[str], parse: Callable[[IO[bytes]], T]
+) -> dict[str, T]:
     """Parses those of the named files that are under a folder: loose, gzipped or in an archive."""
     wanted = {_plain_name(name): name for name in names}
     found = {}

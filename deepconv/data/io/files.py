@@ -6,13 +6,11 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from deepconv.data import limits, parallel
 from deepconv.data.io import decoding
 from deepconv.data.names import listed
 
-T = TypeVar("T")
 # Formats that cannot be decoded are here too, so that they are reported and not passed over.
 _IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
@@ -105,7 +103,7 @@ def _looks_like_image(path: str) -> bool:
         Image.open(path, formats=decoding.FORMATS).close()
     except Image.DecompressionBombError:  # Reading it will name the limit.
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True
 
@@ -124,7 +122,7 @@ class Encoded:
     read: Callable[[int], bytes]
     stamp: Callable[[int], str]
 
-    def each(
+    def each[T](
         self,
         rows: Sequence[int],
         use: Callable[[int, bytes], T],

@@ -6,12 +6,11 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 from deepconv import files
 from deepconv.data.io import archives
 
-T = TypeVar("T")
 SAMPLE_SUFFIX = "_sample"
 TIMEOUT_SECONDS = 30
 PAUSE_SECONDS = 1
@@ -35,7 +34,7 @@ class Download:
     mirrors: tuple[str, ...]
 
 
-def read_or_fetch(
+def read_or_fetch[T](
     folder: Path,
     names: Sequence[str],
     parse: Callable[[IO[bytes]], T],

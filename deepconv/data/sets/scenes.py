@@ -74,7 +74,7 @@ def _faces(
         for points in (place + ring + rise, place + ring * (not pointed) - rise)
     )
     normals = (angles[:-1] + angles[1:]) / 2
-    sides = [
+    sides: list[tuple[list[tuple[float, float]], float]] = [
         ([low[i], low[i + 1], high[i + 1], high[i]], 0.5 + 0.35 * np.cos(normals[i] - light))
         for i in np.argsort(np.sin(normals))
     ]

@@ -123,7 +123,7 @@ def _classes(config: dict[str, Any], count: int) -> tuple[str, ...]:
 def _licence(source: Path, settings: dict[str, Any]) -> str:
     try:
         card = sources.find(source, sources.CARD).read_text("utf-8-sig", "replace")
-    except (FileNotFoundError, ConnectionError):
+    except FileNotFoundError, ConnectionError:
         card = ""
     header = re.match(r"\s*---\n(.*?)\n---", card, re.DOTALL)
     stated = dict(re.findall(_LICENCE_ENTRY, header[1] if header else ""))

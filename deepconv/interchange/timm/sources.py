@@ -104,7 +104,7 @@ def _explained(repository: str, name: str) -> Iterator[None]:
 
     try:
         yield
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError):
+    except errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError:
         raise FileNotFoundError(
             f"the Hugging Face hub has no public {name} for {repository}. Check the name, which"
             f" looks like {_EXAMPLE}"

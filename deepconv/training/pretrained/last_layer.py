@@ -63,7 +63,7 @@ class Fitter:
             return results | dict(zip(Head._fields, zip(*heads, strict=True), strict=True))
 
         kept = self._store.shared("last-layer", compute)
-        head, *fold_heads = map(Head, *(kept[name] for name in Head._fields))
+        head, *fold_heads = map(Head, *(kept[name] for name in Head._fields), strict=True)
         curve = {int(count): float(error) for count, error in kept["curve"]}
         return LastLayer(float(kept["penalty"]), head, fold_heads, kept["probabilities"], curve)
 

@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -24,7 +24,6 @@ DIVERGED = "diverged"
 _MEMBER_RUNS = f"{MEMBERS}/*/{IDENTITY}"
 _FOLD_RUNS = f"{FOLDS}/*/{_MEMBER_RUNS}"
 _LOCK = ".training.lock"
-_Found = TypeVar("_Found")
 
 
 def own(folder: Path | None) -> Path | None:
@@ -33,7 +32,7 @@ def own(folder: Path | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def claimed(folder: Path | None, check: Callable[[Path], _Found]) -> Iterator[_Found | None]:
+def claimed[Found](folder: Path | None, check: Callable[[Path], Found]) -> Iterator[Found | None]:
     """Locks a job's `own` folder, and gives what `check` finds there. All share a refusal."""
     with contextlib.ExitStack() as lock:
         found = None
@@ -174,5 +173,5 @@ def committee_size(folder: Path) -> int:
 def _described_members(folder: Path) -> list[object]:
     try:
         return list(files.read_json(folder / storage.DESCRIPTION)["members"])
-    except (FileNotFoundError, LookupError, TypeError):
+    except FileNotFoundError, LookupError, TypeError:
         return []

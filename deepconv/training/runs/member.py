@@ -43,6 +43,6 @@ def check_key(key: jax.Array) -> None:
     try:
         if jax.random.key_data(key).ndim == 1:
             return
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise TypeError(f"the first argument must be a key such as jax.random.key(0), got {key!r}")

@@ -66,7 +66,9 @@ class Probe:
         return ", ".join(
             name
             for name, trials in stored["results"].items()
-            if not any(map(functools.partial(_agree, tolerance), trials, self._results[name]))
+            if not any(
+                map(functools.partial(_agree, tolerance), trials, self._results[name], strict=False)
+            )
         )
 
     @property

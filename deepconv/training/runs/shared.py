@@ -1,9 +1,7 @@
 """What the members of one call have in common."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Shared:
@@ -12,7 +10,7 @@ class Shared:
     def __init__(self) -> None:
         self._made: list[tuple[object, Any]] = []  # a user's settings may have no hash
 
-    def get(self, key: object, make: Callable[[], T]) -> T:
+    def get[T](self, key: object, make: Callable[[], T]) -> T:
         """The result of `make`, the first time that an equal `key` was given."""
         for known, value in self._made:
             if known == key:

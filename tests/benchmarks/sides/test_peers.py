@@ -106,7 +106,7 @@ def test_a_torch_step_changes_every_weight(monkeypatch, precision, layout):
     before = [weight.clone() for weight in modules.parameters()]
     job.run(3)
     assert job.images == 16
-    assert not any(map(torch.equal, before, modules.parameters()))
+    assert not any(map(torch.equal, before, modules.parameters(), strict=False))
 
 
 @pytest.mark.parametrize("device", cases.SCALES)

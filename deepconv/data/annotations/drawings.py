@@ -121,6 +121,10 @@ class _Finder:
         for image in images:
             self.named[_stem(image.name)].append(image)
             self.inside[image.parent].append(image)
+        self.folders = defaultdict[str, list[Path]](list)
+        for folder in self.inside:
+            self.folders[folder.name].append(folder)
+        self.folders.pop("", None)
 
     def images_for(self, path: Path, drawing: Drawing) -> list[Path]:
         """A file's own name counts first, since renaming leaves the one inside it as it was."""
@@ -130,7 +134,15 @@ class _Finder:
         is_nameless = not drawing.image and (not bare or path.suffix.lower() == ".roi")
         names = [*[own, bare] * (not drawing.is_listed), _stem(written.name)]
         name = next((name for name in names if name in self.named), own)
-        found = self.named.get(name, [])
+        # A namesake in another folder must not stand in for an image that is missing.
+        own_folders = self.folders.get(written.parent.name, []) if drawing.is_listed else []
+        if not drawing.is_listed and self.inside[path.parent]:
+            own_folders = [path.parent]
+        found = [
+            image
+            for image in self.named.get(name, [])
+            if not own_folders or any(map(image.is_relative_to, own_folders))
+        ]
         if is_nameless and not found:
             only = [near for near in (self.inside[path.parent], self.images) if len(near) == 1]
             found = [*only, self.named.get(_stem(path.parent.name), [])][0]

@@ -28,7 +28,8 @@ _MOVE, _LINE, _CLOSE = 0, 1, 4
 # ImageJ reads a ROI's place from 16 bits.
 _LARGEST_COORDINATE = 60_535
 # Words with perhaps a number after them. Names that programs make up do not have this form.
-_CLASS_IN_NAME = re.compile(r"([^\W\d_]+(?:[-_ ][^\W\d_]+)*\*?)[-_ \d]*")
+_WORD = r"(?:(?!ROI)[A-Z]{2,3}\d+[a-z]?(?:-(?= |$))?|[^\W\d_]+)\+?"  # or a marker, such as CD4+
+_CLASS_IN_NAME = re.compile(rf"({_WORD}(?:[-_ ]{_WORD})*\*?)[-_ \d]*")
 _NO_CLASS = ("roi", "selection")
 _STEPS_OF_A_SPLINE = 32  # from each handle to the next
 

@@ -128,9 +128,10 @@ def _by_name(paths: list[Path], root: Path, words: str) -> dict[tuple[str, ...],
 
 
 def has_masks(root: Path) -> bool:
-    """Whether any file under `root` is named as a mask."""
-    paths = files.images_under(root, beside=tools.SUFFIXES)
-    return any(_is_named(_MASK, Path(path), root) for path in paths)
+    """Whether some pictures under `root` are named as masks, other than fields of view."""
+    paths = map(Path, files.images_under(root, beside=tools.SUFFIXES))
+    named = {_is_named(_MASK, path, root) for path in paths if not _is_named(_FIELD, path, root)}
+    return named == {True, False}  # where all are named so, they are the images
 
 
 def kind_of_masks(root: Path) -> str | None:

@@ -121,6 +121,8 @@ class Reader:
             try:
                 paired = pairs.pair_files(path, self.detect)
             except ValueError:
+                if not self.detect and pairs.has_masks(path):
+                    raise  # boxes or outlines beside the masks do not replace a missing one
                 if not (drawn := tools.read_all(path)) and not table:
                     raise
             else:
@@ -344,7 +346,7 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
             raise ValueError(f"{example.path}: {error}.") from None
         edges = [(0, size[0] - height), (0, size[1] - width), (0, 0)]
         images[index] = np.pad(image, edges, "reflect")
-        labels[index, :height, :width] = example.labels
+        labels[index, :height, :width] = np.asarray(example.labels)
         if example.left_out is not None:
             labels[index, :height, :width][example.left_out] = -1
         if instances is not None and example.instances is not None:

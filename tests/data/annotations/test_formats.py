@@ -502,3 +502,29 @@ def test_a_turned_image_is_refused_unless_the_tool_is_known_to_turn_it(tmp_path)
     )
     with pytest.raises(ValueError, match="orientation tag 3"):
         data.load_objects(tmp_path / "fiji")
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        coco({"bbox": [2, 2, 6, 6]}, image="day2/2.png"),
+        {"day2/2.json": labelme(shape("point", [[3, 4]]), imagePath="2.png")["a.json"]},
+    ],
+)
+def test_a_namesake_does_not_stand_in_for_a_missing_image(tmp_path, contents):
+    with pytest.raises(ValueError, match="no image"):
+        data.load_objects(folder(tmp_path, contents, ["day1/2.png", "day2/1.png"]))
+
+
+def test_shapes_do_not_stand_in_for_a_missing_mask(tmp_path):
+    contents = labelme(shape("rectangle", [[2, 2], [9, 9]]))
+    root = folder(tmp_path, contents, ["images/a.png", "images/b.png", "masks/a.png"])
+    with pytest.raises(ValueError, match=r"b\.png"):
+        data.load_masks(root)
+
+
+def test_markers_keep_their_digits_in_the_names_of_rois():
+    names = ["CD4", "CD8-12", "CD4+ cell 3", "CD8- cell", "cell12", "ROI1", "0001-0002"]
+    rois = [roifile.ImagejRoi.frompoints(box(1, 1, 5, 5), name=name).tobytes() for name in names]
+    labels = [one.label for one in fiji.read_rois(rois).shapes]
+    assert labels == ["CD4", "CD8", "CD4+ cell", "CD8- cell", "cell", "", ""]

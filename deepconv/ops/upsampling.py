@@ -8,7 +8,7 @@ from deepconv.ops.checks import as_images, require_at_least
 from deepconv.ops.convolution import convolve
 
 
-def upsample(x: jax.Array, factor: int, *, bilinear: bool = False) -> jax.Array:
+def upsample(x: jax.Array, *, factor: int, bilinear: bool = False) -> jax.Array:
     """Makes each pixel into `factor` x `factor` pixels.
 
     Args:
@@ -18,7 +18,8 @@ def upsample(x: jax.Array, factor: int, *, bilinear: bool = False) -> jax.Array:
             Beyond the outermost centres, their values hold.
 
     Example:
-        >>> upsample(jnp.array([0.0, 4.0]).reshape(1, 1, 2, 1), 2, bilinear=True)[0, 0, :, 0]
+        >>> x = jnp.array([0.0, 4.0]).reshape(1, 1, 2, 1)
+        >>> upsample(x, factor=2, bilinear=True)[0, 0, :, 0]
         Array([0., 1., 3., 4.], dtype=float32)
     """
     x = as_images(x)

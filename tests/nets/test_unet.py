@@ -16,7 +16,9 @@ def test_upsampling_and_its_gradient_agree_with_resizing(method, factor, size):
         y, back = jax.vjp(function, x)
         return y, back(slope)[0]
 
-    ours = jax.jit(lambda: both(lambda x: ops.upsample(x, factor, bilinear=method != "nearest")))
+    ours = jax.jit(
+        lambda: both(lambda x: ops.upsample(x, factor=factor, bilinear=method != "nearest"))
+    )
     theirs = jax.jit(lambda: both(lambda x: jax.image.resize(x, shape, method)))
     for found, expected in zip(ours(), theirs(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -24,7 +24,7 @@ class Upsample(Layer):
     bilinear: ClassVar[bool] = False
 
     def __call__(self, x: jax.Array, scope: "Scope") -> jax.Array:
-        return ops.upsample(x, self.factor, bilinear=self.bilinear)
+        return ops.upsample(x, factor=self.factor, bilinear=self.bilinear)
 
     def output_shape(self, shape: Shape) -> Shape:
         height, width, channels = require_image(shape)

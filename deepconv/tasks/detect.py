@@ -8,7 +8,7 @@ import numpy as np
 
 from deepconv import nets
 from deepconv.data import Dataset
-from deepconv.data.annotations.objects import objects_of
+from deepconv.data.annotations.objects import distances_inside, objects_of
 from deepconv.data.splits import sparing_classes
 from deepconv.tasks.finding import ObjectTask
 from deepconv.tasks.peaks import DEEP, method
@@ -88,16 +88,8 @@ class Detect(ObjectTask):
         return data.take(~held), data.take(held)
 
     def _cores(self, mask: np.ndarray, instances: np.ndarray) -> np.ndarray:
-        from scipy import ndimage
-
         targets = np.where((mask == 0) & (self.negatives != "none"), 0, -1).astype(np.int32)
-        for number, box in enumerate(ndimage.find_objects(instances), 1):
-            if box is None:
-                continue
-            # The image's edge is no object's edge: scanning mirrors the object there.
-            box = tuple(slice(max(0, span.start - 1), span.stop + 1) for span in box)
-            inside = instances[box] == number
-            depth = ndimage.distance_transform_edt(inside)
+        for box, inside, depth in distances_inside(instances, margin=1):
             if self.negatives == "partial":
                 targets[box][inside & (depth < RIM * depth.max())] = 0
             core = depth >= CORE * depth.max()

@@ -109,11 +109,26 @@ def are_numbered(masks: np.ndarray) -> bool:
     return are_in_a_row and sum(regions(mask).max() for mask in masks) < 1.5 * sum(counts)
 
 
+def distances_inside(
+    numbers: np.ndarray, margin: int
+) -> Iterator[tuple[tuple[slice, ...], np.ndarray, np.ndarray]]:
+    """Each object's box with a `margin`, its pixels there, and their distances from its edge.
+
+    The image's edge is no object's edge: the object goes on beyond it.
+    """
+    from scipy import ndimage
+
+    for number, box in enumerate(ndimage.find_objects(numbers), 1):
+        if box is not None:
+            box = tuple(slice(max(0, span.start - margin), span.stop + margin) for span in box)
+            inside = numbers[box] == number
+            yield box, inside, ndimage.distance_transform_edt(inside)
+
+
 def depths(numbers: np.ndarray) -> np.ndarray:
     """Each pixel's distance from its object's edge, as a share of the greatest in that object.
 
-    It is 0 along the contact with another object, but never in an object's inner half. The image's
-    edge is no object's edge: the object goes on beyond it.
+    It is 0 along the contact with another object, but never in an object's inner half.
 
     Example:
         >>> depths(np.array([[0, 1, 1, 1, 2, 2]])).tolist()
@@ -122,12 +137,7 @@ def depths(numbers: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     shares = np.zeros(numbers.shape, np.float32)
-    for number, box in enumerate(ndimage.find_objects(numbers), 1):
-        if box is None:
-            continue
-        box = tuple(slice(max(0, span.start - 2), span.stop + 2) for span in box)
-        inside = numbers[box] == number
-        depth = ndimage.distance_transform_edt(inside)
+    for box, inside, depth in distances_inside(numbers, margin=2):
         deepest = depth.max()
         if (others := (numbers[box] > 0) & ~inside).any():
             is_near = ndimage.distance_transform_edt(~others) <= max(2, deepest / 4)

@@ -30,19 +30,30 @@ def use_compilation_cache() -> None:
     """Turns on JAX's persistent compilation cache. The commands call this; a script may too.
 
     The cache lies in `$JAX_COMPILATION_CACHE_DIR`, else in the user's own cache folder, since
-    whoever can write to it can run code. `JAX_ENABLE_COMPILATION_CACHE=0` turns it off.
+    whoever can write to it can run code. `JAX_ENABLE_COMPILATION_CACHE=0` turns it off, and a user
+    with no home folder has none.
     """
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        folder = platformdirs.user_cache_path("deepconv") / "compiled"
+    config = jax.config.values
+    is_wanted = config["jax_enable_compilation_cache"] and not config["jax_compilation_cache_dir"]
+    if is_wanted and (folder := _own_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def kernel_folder() -> Path:
+def kernel_folder() -> Path | None:
     """Where the CPU's kernels are kept: with JAX's cache if that is a folder on this machine."""
     chosen = str(jax.config.values["jax_compilation_cache_dir"] or "")
-    own = platformdirs.user_cache_path("deepconv") / "compiled"
-    return (Path(chosen) if chosen and "://" not in chosen else own) / "kernels"
+    cache = Path(chosen) if chosen and "://" not in chosen else _own_cache()
+    return cache and cache / "kernels"
+
+
+def _own_cache() -> Path | None:
+    try:
+        folder = platformdirs.user_cache_path("deepconv") / "compiled"
+        folder.mkdir(parents=True, exist_ok=True)
+    except RuntimeError, OSError:  # In a container, the home may be unknown, missing or read-only.
+        return None
+    return folder
 
 
 @contextlib.contextmanager

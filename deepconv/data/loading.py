@@ -246,7 +246,7 @@ def _read(
         return from_files(tfds.list_splits(builder), source)
     path = Path(source).expanduser()
     if isinstance(source, str) and (entry := catalogue.find(source)):
-        data_folder = archives.data_folder(data_dir)
+        data_folder = archives.data_folder(data_dir, is_needed=not entry.is_embedded)
         if data_dir is None and _is_own_folder(path, data_folder):
             raise ValueError(
                 f"{source!r} is both a published data set and a folder of images here. Write "

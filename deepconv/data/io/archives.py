@@ -29,13 +29,21 @@ _DAMAGE = (
 _Members = Iterator[tuple[str, Callable[[], IO[bytes]]]]
 
 
-def data_folder(data_dir: str | os.PathLike[str] | None = None) -> Path:
+def data_folder(data_dir: str | os.PathLike[str] | None = None, *, is_needed: bool = True) -> Path:
     """Returns `data_dir`, else `$DEEPCONV_DATA`, else the user's cache folder."""
     if chosen := data_dir or os.environ.get("DEEPCONV_DATA"):
         return Path(chosen).expanduser()
     import platformdirs
 
-    return platformdirs.user_cache_path("deepconv")
+    try:
+        return platformdirs.user_cache_path("deepconv")
+    except RuntimeError:
+        if not is_needed:
+            return Path(os.devnull)
+        raise FileNotFoundError(
+            "This user has no home folder to keep data sets in. Name another with --data_dir, "
+            "data_dir or $DEEPCONV_DATA."
+        ) from None
 
 
 def _packages(folder: Path) -> list[_Members]:

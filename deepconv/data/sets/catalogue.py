@@ -34,17 +34,19 @@ class Entry(NamedTuple):
         read: Reads the publisher's files from the set's subfolder of the data folder.
         tfds_name: What TFDS calls the set.
         read_tfds: Reads a copy that TFDS has prepared, from its builder.
+        is_embedded: Whether the package has or draws the images, and needs no data folder.
     """
 
     read: Callable[[Path], Splits]
     tfds_name: str = ""
     read_tfds: Callable[[Any], Splits] | None = None
+    is_embedded: bool = False
 
 
 # What comes before a slash is the name of the subfolder.
 CATALOGUE = {
     "mnist": Entry(mnist.read, "mnist", partial(from_tfds, "MNIST", mnist.COUNTS)),
-    "mnist_sample": Entry(mnist.read_sample),
+    "mnist_sample": Entry(mnist.read_sample, is_embedded=True),
     "cifar10": Entry(cifar.read_10, "cifar10", partial(from_tfds, "CIFAR-10", cifar.COUNTS)),
     "cifar100": Entry(cifar.read_100, "cifar100", partial(from_tfds, "CIFAR-100", cifar.COUNTS)),
     "norb": Entry(norb.read, "smallnorb", norb.read_tfds),
@@ -62,7 +64,7 @@ CATALOGUE = {
     "isbi2012": Entry(microscopy.read_isbi2012),
     "isbi2012/contest": Entry(microscopy.read_isbi2012_contest),
     "nuclei": Entry(microscopy.read_nuclei),
-    "scenes": Entry(scenes.read),
+    "scenes": Entry(scenes.read, is_embedded=True),
 }
 
 

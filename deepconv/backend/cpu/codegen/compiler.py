@@ -94,9 +94,10 @@ def load(text: str, target: Processor) -> Any:
 
 def _cached_code(text: str, target: Processor) -> bytes:
     """A file ends in its own checksum, since running damaged code would crash the process."""
-    if not jax.config.values["jax_enable_compilation_cache"]:
+    folder = jax.config.values["jax_enable_compilation_cache"] and compilation.kernel_folder()
+    if not folder:
         return machine_code(text, _machine(target))
-    path = Path(compilation.kernel_folder(), _fingerprint(text, target))
+    path = Path(folder, _fingerprint(text, target))
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         code = stored[:-_DIGEST_BYTES]

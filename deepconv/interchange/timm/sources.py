@@ -39,7 +39,7 @@ def needs_download(source: Path) -> bool:
     return repository is not None and not all(_cached(repository, n) for n in (CONFIG, WEIGHTS))
 
 
-def check_hub(source: Path, *, seconds: float) -> None:
+def check_hub(source: Path, *, seconds: int) -> None:
     """Raises as `find` does, unless the hub answers for `source` within so many seconds."""
     if (repository := _repository(source)) is not None:
         _ask_for(repository, CONFIG, seconds)
@@ -71,29 +71,27 @@ def _downloaded(repository: str, name: str) -> Path:
     if cached := _cached(repository, name):
         return cached
     _ask_for(repository, name, _MOST_SECONDS_TO_ANSWER)
-    with _explained(repository, name), _timeout_that_sockets_take():
+    with _explained(repository, name), _waiting_at_most(_MOST_SECONDS_TO_ANSWER):
         return Path(hub.hf_hub_download(repository, name))
 
 
-def _ask_for(repository: str, name: str, seconds: float) -> None:
+def _ask_for(repository: str, name: str, seconds: int) -> None:
     """This fails at once without a network, where a download would go on retrying."""
     import huggingface_hub as hub
-    from huggingface_hub import constants
 
-    timeout = min(seconds, constants.HF_HUB_ETAG_TIMEOUT)
-    with _explained(repository, name):
+    with _explained(repository, name), _waiting_at_most(seconds) as timeout:
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, name), timeout=timeout)
 
 
 @contextlib.contextmanager
-def _timeout_that_sockets_take() -> Iterator[None]:
+def _waiting_at_most(seconds: int) -> Iterator[int]:
     """HF_HUB_ETAG_TIMEOUT overrides any argument, and one that means "never" overflows a socket."""
     from huggingface_hub import constants
 
     given = constants.HF_HUB_ETAG_TIMEOUT
-    constants.HF_HUB_ETAG_TIMEOUT = min(given, _MOST_SECONDS_TO_ANSWER)
+    constants.HF_HUB_ETAG_TIMEOUT = min(given, seconds)
     try:
-        yield
+        yield constants.HF_HUB_ETAG_TIMEOUT
     finally:
         constants.HF_HUB_ETAG_TIMEOUT = given
 

@@ -17,10 +17,8 @@ from deepconv.data.io.depth import Wishes
 from deepconv.data.io.files import PathLike, has_image_suffix, walk
 from deepconv.data.names import NO_GROUP, listed
 from deepconv.data.sets import catalogue
-from deepconv.data.sources import arrays, folders, tables, tfds
+from deepconv.data.sources import arrays, folders, split_tables, tables, tfds
 from deepconv.data.sources.listing import Listing, read_listings
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def load_splits(
@@ -260,11 +258,13 @@ def _read(
             f"{'Similar' if close else 'Known'} names: {', '.join(close or catalogue.CATALOGUE)}."
         )
     if path.is_dir():
-        return from_files(folders.list_folder(path), path.resolve().name)
+        inside = list(walk(path))
+        listings = split_tables.relisted(path, folders.list_folder(path, inside), inside)
+        return from_files(listings, path.resolve().name)
     if path.suffix.lower() == ".npz":
         return from_arrays(_with_groups_apart(source, arrays.read_npz(path)))
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return from_files(tables.list_table(path), path.name)
+    if path.suffix.lower() in tables.SUFFIXES:
+        return from_files(split_tables.relisted(path, tables.list_table(path)), path.name)
     raise ValueError(
         f"{path} is not a folder, a .csv or an .npz file. Unpack an archive first, and save a "
         "spreadsheet as CSV UTF-8."

@@ -27,7 +27,7 @@ def of_model(model: "dc.model.Predictor") -> Handler:
 def of_files(source: str) -> str:
     """The task that a user's files seem to be labelled for; "classify" for any other source."""
     path = Path(source)
-    is_table = path.suffix.lower() in dc.data.loading.TABLE_SUFFIXES
+    is_table = path.suffix.lower() in dc.data.sources.tables.SUFFIXES
     annotations = dc.data.annotations
     if dc.data.sets.catalogue.find(source) or not path.exists():
         return "classify"

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepconv.data.annotations import groups
 from deepconv.data.names import listed
-from deepconv.data.sources import tables, text
+from deepconv.data.sources import split_tables, tables, text
 
 BACKGROUND = "background"
 OBJECT = "object"
@@ -108,8 +107,10 @@ def in_pixels(
 
 def table_of(source: Path) -> Path | None:
     """`source` if it is a file; else the folder's CSV file, if it has just one."""
-    found = [source] if source.is_file() else list(source.glob("[!.]*.[cC][sS][vV]"))
-    found = [path for path in found if path == source or path.name.lower() != groups.NAME]
+    if source.is_file():
+        return source
+    found = list(source.glob("[!.]*.[cC][sS][vV]"))
+    found = [path for path in found if not split_tables.is_named(path) or holds_points(path)]
     return found[0] if len(found) == 1 else None
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from deepconv.data.annotations import (
     drawings,
-    groups,
     masks,
     objects,
     painting,
@@ -27,7 +26,7 @@ from deepconv.data.io import files
 from deepconv.data.io.decoding import Raster, decode
 from deepconv.data.io.depth import Depth, Wishes, traits_of
 from deepconv.data.names import class_name, in_natural_order, listed
-from deepconv.data.sources import tables
+from deepconv.data.sources import split_tables, tables
 
 MAX_PIXELS = 400_000_000
 """In one split, with every image counted at the size of the largest."""
@@ -88,9 +87,7 @@ class Reader:
 
     def read(self, path: Path) -> dict[str, Dataset]:
         """Reads the splits in a folder, in a tool's file or, for detection, in a table."""
-        found = self._find(path)
-        if table := groups.table_for(path, found.examples[0].path):
-            found = _as_listed(found, table)
+        found = _as_listed(path, self._find(path))
         found = self._with_known_class(self._with_discs(found))
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
@@ -240,15 +237,14 @@ class Reader:
         return found._replace(classes=known) if is_nameless else found
 
 
-def _as_listed(found: _Found, table: Path) -> _Found:
-    """With the splits and groups that a table gives."""
-    rows = groups.assigned(table, [example.path for example in found.examples])
-    examples = [
-        one._replace(split=row.split or one.split, group=row.group or one.group)
-        if (row := rows.get(one.path))
-        else one
-        for one in found.examples
-    ]
+def _as_listed(source: Path, found: _Found) -> _Found:
+    """With the splits and groups that any tables give."""
+    listing = split_tables.find(source, [str(one.path) for one in found.examples])
+    if not listing:
+        return found
+    own = {one.path: split_tables.Place(one.split, one.group) for one in found.examples}
+    places = split_tables.placed(source, listing, own)
+    examples = [one._replace(**places[one.path]._asdict()) for one in found.examples]
     return found._replace(examples=examples)
 
 

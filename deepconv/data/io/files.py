@@ -56,9 +56,14 @@ def images_under(folder: PathLike, beside: tuple[str, ...] = ()) -> list[str]:
         folder: Where to look.
         beside: The endings of further files that are expected there.
     """
+    return images_among(walk(folder), beside)
+
+
+def images_among(paths: Iterable[str], beside: tuple[str, ...] = ()) -> list[str]:
+    """`images_under`, for files that have been listed already."""
     images: list[str] = []
     others: list[str] = []
-    for path in walk(folder):
+    for path in paths:
         if has_image_suffix(path):
             images.append(path)
         elif not path.lower().endswith(_SIDECAR_ENDINGS + beside):

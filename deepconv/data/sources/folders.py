@@ -13,9 +13,15 @@ from deepconv.data.sources.listing import Listing
 _Entries = list[tuple[tuple[str, ...], list[str]]]
 
 
-def list_folder(root: Path) -> dict[str, Listing]:
-    """Lists the images of each split. Without split folders, all of them are "train"."""
-    runs = itertools.groupby(files.images_under(root), key=lambda path: path.rpartition(os.sep)[0])
+def list_folder(root: Path, walked: list[str] | None = None) -> dict[str, Listing]:
+    """Lists the images of each split. Without split folders, all of them are "train".
+
+    Args:
+        root: The folder.
+        walked: Its `files.walk`, if that is at hand.
+    """
+    images = files.images_among(walked or files.walk(root))
+    runs = itertools.groupby(images, key=lambda path: path.rpartition(os.sep)[0])
     entries = [
         (Path(folder or os.sep).relative_to(root).parts, list(paths)) for folder, paths in runs
     ]

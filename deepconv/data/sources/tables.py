@@ -25,6 +25,7 @@ from deepconv.data.names import (
 from deepconv.data.sources import text
 from deepconv.data.sources.listing import Listing
 
+SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = ",;\t|"
 # The headings that each column goes by, without case or punctuation, in order of preference.
 HEADINGS = {
@@ -200,6 +201,12 @@ def read_lines(table: Path) -> list[_Lines]:
         raise ValueError(
             f"{table} cannot be read ({error}). Close any open quote, and save it as CSV UTF-8."
         ) from None
+
+
+def first_lines(table: Path) -> list[_Lines]:
+    """As `read_lines` for a file's start alone, which is enough to find its headings."""
+    content = text.start_of(table)
+    return [_split_lines(content, separator, None) for separator in f"{_SEPARATORS} "]
 
 
 def _split_lines(content: str, separator: str, spaces: str | None) -> _Lines:

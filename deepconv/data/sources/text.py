@@ -30,6 +30,13 @@ def read(table: Path) -> str:
     return content.decode(encoding_of(table) or "cp1252", "replace").replace("\ufeff", "")
 
 
+def start_of(table: Path) -> str:
+    """The first few thousand characters, with a mark in place of any that are not Unicode."""
+    with table.open("rb") as file:
+        content = file.read(4096)
+    return content.decode(json.detect_encoding(content), "replace")
+
+
 def is_certain(label: str, letters: Set[str]) -> bool:
     """Whether a label that was read as Windows-1252 is right, given that these `letters` are."""
     others = {letter for letter in label if not letter.isascii()} - letters

@@ -30,15 +30,17 @@ def unchecked(data: "dc.data.Dataset", records: Mapping[str, "dc.data.Seen | Non
     """What an error on `data` includes, for each model whose record cannot rule out an overlap."""
     notes = []
     for model, seen in records.items():
-        if seen is None:
+        if seen is None or not seen.is_whole():
+            whose = f"{model} has learnt from one that" if seen else model
             notes.append(
-                f"{model} does not record what it was trained on, so the error may include its"
+                f"{whose} does not record what it was trained on, so the error may include its"
                 " training images. Only images that it never saw give the error on new ones."
             )
         elif data.groups is not None and not seen.knows_groups():
             notes.append(
-                f"{model} was trained without groups or under another user's key, so the error may"
-                " include new images of its groups. Leave those out for the error on new groups."
+                f"{model}, or one that it learnt from, was trained without groups or under another"
+                " user's key, so the error may include new images of its groups. Leave those out"
+                " for the error on new groups."
             )
     return notes
 

@@ -119,7 +119,7 @@ def run(options: argparse.Namespace) -> None:
 
     teacher = _teacher(options)
     records = _records(options, start, teacher)
-    ancestors = dc.data.Seen.joined(records.values())
+    ancestors = dc.data.Seen.joined(seen or dc.data.seen.UNRECORDED for seen in records.values())
     # A pretrained net takes any size and depth, until it has been trained on a user's images.
     like = None if start and _is_as_published(start) else start
     form = _form(

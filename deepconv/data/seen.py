@@ -13,6 +13,9 @@ from deepconv.data.dataset import Dataset
 from deepconv.data.names import NO_GROUP, loose_name
 
 HASHES = "training_hashes.npy"
+# Rows that stand for no image have these in place of a perceptual hash.
+_KEY_MARK = (0, 1)
+_GAP_MARK = (0, 2)
 
 
 def picture_hashes(data: Dataset) -> np.ndarray:
@@ -46,19 +49,28 @@ class Seen:
     @classmethod
     def joined(cls, parts: "Iterable[Seen | None]") -> "Seen | None":
         """All that any of `parts` has seen; None if nothing is known of any."""
-        if not (known := [*dict.fromkeys(filter(None, parts))]):
+        if not any(parts := [*parts]):
             return None
+        known = [*dict.fromkeys(part or UNRECORDED for part in parts)]
         return known[0] if len(known) == 1 else cls(np.empty((0, 3), np.uint64), *known)
 
     @functools.cached_property
     def record(self) -> np.ndarray:
-        """(count, 3) uint64: the images' `Dataset.hashes`, and then rows for any groups."""
+        """(count, 3) uint64: the images' `Dataset.hashes`, and then rows for any groups.
+
+        A mark of the groups' key stays only if every ancestor that adds images has it too.
+        """
         if isinstance(own := self._source, Dataset):
-            own = np.vstack([own.hashes, _rows(_names_in(own))])
+            own = np.vstack([own.hashes, _group_rows(own)])
         own = _rows(own) if own.ndim == 1 else own
-        for ancestor in self._ancestors:
-            is_new = ~np.isin(ancestor.record.sum(axis=1), own.sum(axis=1))
-            own = np.vstack([own, ancestor.record[is_new]])
+        for theirs in (ancestor.record for ancestor in self._ancestors):
+            if not len(own):
+                own = theirs
+                continue
+            sums = own.sum(axis=1), theirs.sum(axis=1)
+            new = theirs[~np.isin(sums[1], sums[0]) & ~_are(theirs, _KEY_MARK)]
+            if len(new):
+                own = np.vstack([own[np.isin(*sums) | ~_are(own, _KEY_MARK)], new])
         return own
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
@@ -70,16 +82,20 @@ class Seen:
         known = (self.twins(data) >= 0) | self._in_known_groups(data)
         return np.isin(data.units, data.units[known]) if known.any() else known
 
+    def is_whole(self) -> bool:
+        """Whether every ancestor had a record of its own."""
+        return not _are(self.record, _GAP_MARK).any()
+
     def knows_groups(self) -> bool:
-        """Whether it has the names of groups, under this user's key."""
+        """Whether it has the names of its own and all its ancestors' groups, under this key."""
         return bool(self._has("mark", [""]).any())
 
     def _in_known_groups(self, data: Dataset) -> np.ndarray:
-        """Unrelated sets number their groups alike, so names count only where a class is shared."""
-        if data.groups is None or not self._has("class", data.classes).any():
+        if data.groups is None:
             return np.zeros(len(data), bool)
         groups, places = np.unique(data.groups, return_inverse=True)
-        return self._has("group", _spellings(groups))[places]
+        known = self._has("group", _spellings(groups))
+        return known[places] if len(known) else np.zeros(len(data), bool)  # there is no key
 
     def _has(self, kind: str, names: Iterable[str]) -> np.ndarray:
         return np.isin(pseudonyms.of(kind, names), self.record[:, 0])
@@ -115,13 +131,22 @@ class Seen:
             ) from None
 
 
-def _names_in(data: Dataset) -> np.ndarray:
-    """The pseudonyms of a grouped set's groups and classes, and a mark of their key."""
+UNRECORDED = Seen(np.array([[0, *_GAP_MARK]], np.uint64))
+"""Stands for an ancestor that does not record what it was trained on."""
+
+
+def _group_rows(data: Dataset) -> np.ndarray:
+    """The pseudonyms of a grouped set's groups, and a mark of their key."""
     if data.groups is None:
-        return np.empty(0, np.uint64)
-    groups = filter(None, _spellings(np.unique(data.groups)))
-    names: dict[str, Iterable[str]] = {"mark": [""], "class": data.classes, "group": groups}
-    return np.unique(np.concatenate([pseudonyms.of(*kind) for kind in names.items()]))
+        return np.empty((0, 3), np.uint64)
+    groups = pseudonyms.of("group", filter(None, _spellings(np.unique(data.groups))))
+    mark = _rows(pseudonyms.of("mark", [""]))
+    mark[:, 1:] = _KEY_MARK
+    return np.vstack([_rows(np.unique(groups)), mark])
+
+
+def _are(rows: np.ndarray, mark: tuple[int, int]) -> np.ndarray:
+    return (rows[:, 1] == mark[0]) & (rows[:, 2] == mark[1])
 
 
 def _spellings(groups: np.ndarray) -> list[str]:

@@ -63,7 +63,7 @@ def cross_validate(
     check_key(key)
     recipes = [recipes] if isinstance(recipes, Recipe) else recipes
     seen = transfer.seen_before(start, recipes)
-    splits = train.folds(folds, keep=seen.covers(train) if seen else False)
+    splits = train.folds(folds, keep=transfer.never_held_out(train, seen))
     folder = Path(workdir).expanduser() if workdir else None
     own = folders.own(folder)
     with folders.claimed(folder, lambda path: folders.claim_for_folds(path, folds)):

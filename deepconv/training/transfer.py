@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from deepconv import nets
-from deepconv.data import Seen
+from deepconv.data import Dataset, Seen
+from deepconv.data.seen import UNRECORDED
 from deepconv.model import Model, Predictor, weights
+from deepconv.training.distributed import messages
 from deepconv.training.recipe import Recipe
 
 
@@ -40,7 +42,18 @@ def continued(recipe: Recipe, source: Model, classes: int) -> Recipe:
 def seen_before(start: Predictor | None, recipes: Sequence[Recipe]) -> Seen | None:
     """The images that a run knows of through the model that it starts from, or its teachers."""
     models = start, *(recipe.teacher for recipe in recipes)
-    return Seen.joined(model.seen for model in models if isinstance(model, Predictor))
+    trained = [model for model in models if isinstance(model, Predictor)]
+    # A published net, which has a licence and no record, has not seen a user's images.
+    return Seen.joined(m.seen or UNRECORDED for m in trained if m.seen or not m.licence)
+
+
+def never_held_out(train: Dataset, seen: Seen | None) -> np.ndarray:
+    """The examples that `seen` covers in any process, since machines' keys for groups differ."""
+    keep = seen.covers(train) if seen else np.zeros(len(train), bool)
+    if seen and train.groups is not None:
+        rows = messages.gather(np.flatnonzero(keep).tolist())
+        return np.isin(np.arange(len(train)), np.concatenate(rows))
+    return keep
 
 
 def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> nets.Variables:

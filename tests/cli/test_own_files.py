@@ -88,6 +88,8 @@ def test_what_any_ancestor_trained_on_is_not_held_out_or_scored_unannounced(deep
     (tmp_path / "bare" / "training_hashes.npy").unlink()
     fourth = train("a", "fourth", "--init", tmp_path / "bare")
     assert "does not record" in fourth.err and "may include its training images" in fourth.out
+    scored = deepconv("evaluate", tmp_path / "fourth", tmp_path / "b")
+    assert "from one that does not record" in scored.out
 
 
 def test_new_images_of_an_ancestors_patients_are_not_held_out(deepconv, tmp_path, monkeypatch):

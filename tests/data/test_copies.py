@@ -92,7 +92,7 @@ def test_what_is_seen_outlasts_another_size_and_saving_keeps_only_hashes(tmp_pat
     assert seen.covers(larger).tolist() == [True, True, True, False]
     seen.save(folder := tmp_path / "model")
     assert Seen.load(folder).covers(every).tolist() == [True, True, True, False]
-    assert [np.load(path).shape for path in folder.iterdir()] == [(5, 3)]
+    assert [np.load(path).shape for path in folder.iterdir()] == [(4, 3)]
 
 
 @pytest.mark.parametrize(("old", "new"), [(["P1", "P2"], ["p2", "P3"]), ([1, 2], ["2", "3"])])
@@ -101,10 +101,11 @@ def test_a_group_is_known_by_its_name_to_the_same_user_alone(
 ):
     first, images = noise(2, 4, 8, 8, 1)
     Seen(Dataset(first, [0] * 4, groups=2 * old)).save(tmp_path)
-    seen = Seen(Dataset(noise(1, 8, 8, 1), [0]), Seen.load(tmp_path))
+    seen = Seen(Dataset(noise(1, 8, 8, 1), [0], groups=["other"]), Seen.load(tmp_path))
     later = Dataset(images, [0] * 4, groups=2 * new)
     assert seen.knows_groups() and seen.covers(later).tolist() == [True, False, True, False]
-    assert not seen.covers(Dataset(images, [0] * 4, ["unrelated"], groups=2 * new)).any()
+    relabelled = Dataset(images, [0] * 4, ["another class"], groups=2 * new)
+    assert seen.covers(relabelled).tolist() == [True, False, True, False]
 
     monkeypatch.setattr("platformdirs.user_data_path", lambda _: tmp_path / "another user")
     assert not seen.knows_groups() and not seen.covers(later).any()
@@ -113,6 +114,22 @@ def test_a_group_is_known_by_its_name_to_the_same_user_alone(
     images[1] = first[0]
     later = Dataset(images, [0] * 4, groups=2 * new)
     assert seen.covers(later).tolist() == [False, True, False, True]
+
+
+def test_a_record_knows_groups_only_if_it_does_for_every_ancestor(noise, tmp_path, monkeypatch):
+    first, second, third = (Dataset(noise(2, 8, 8, 1), [0, 0], groups=[n, n]) for n in range(3))
+    plain = Seen(Dataset(first.images, first.labels))
+    Seen(second, plain).save(tmp_path)
+    assert not Seen(third, Seen.load(tmp_path)).knows_groups()
+    assert not Seen.joined([Seen(second), plain]).knows_groups()
+    assert Seen.joined([Seen(second), Seen(third)]).knows_groups()
+    assert Seen(first, plain).knows_groups()  # the same images, whose groups are now given
+
+    assert (mine := Seen(first)).knows_groups()
+    with monkeypatch.context() as patch:
+        patch.setattr("platformdirs.user_data_path", lambda _: tmp_path / "another user")
+        assert not (theirs := Seen(second, mine)).knows_groups()
+    assert not theirs.knows_groups()
 
 
 @pytest.mark.parametrize("has_home", [True, False])

@@ -74,7 +74,7 @@ def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Data
     What a teacher or a model to start from has `seen` stays in the first part. The second is None
     if no image can be spared.
     """
-    keep = False if seen is None else seen.covers(train)
+    keep = transfer.never_held_out(train, seen)
     try:
         return train.split(min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(train)), keep=keep)
     except ValueError:
@@ -82,7 +82,8 @@ def hold_out(train: Dataset, *, seen: Seen | None = None) -> tuple[Dataset, Data
             warnings.warn(
                 "nothing is held out for validation, since a teacher or the model to start from has"
                 f" seen {count:,} of these {len(train):,} images, or their copies or groups; add"
-                " new images, or give a validation set",
+                " new images, give a validation set, or rename groups that only share a name with"
+                " that model's",
                 stacklevel=2,
             )
         return train, None

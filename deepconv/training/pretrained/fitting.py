@@ -140,7 +140,7 @@ def _check(recipe: Recipe, model: Model, train: Dataset, committee: int | None) 
 
 def _splits(train: Dataset, folds: int | None, known: Seen | None) -> list[Split]:
     """Unless a number is given, as many folds as the examples allow, which may be none."""
-    keep = known.covers(train) if known else False
+    keep = transfer.never_held_out(train, known)
     if folds is not None:
         return train.folds(folds, keep=keep)
     for count in range(FOLDS, 1, -1):

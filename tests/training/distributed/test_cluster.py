@@ -109,6 +109,10 @@ def test_mistakes_are_raised_in_every_process(results, folder):
     assert not list(folder.glob("own-*/*"))
 
 
+def test_processes_with_different_keys_for_groups_split_alike(results):
+    assert results[0]["held out"] == results[1]["held out"] in ([8, 8], [9, 9])
+
+
 def test_an_optax_run_has_one_identity_in_every_process(results, recipe, train):
     here = Member(jax.random.key(0), recipe.replace(optimizer=optax.adamw(0.1))).identity(train)
     assert [result["optax"] for result in results] == [here, here]

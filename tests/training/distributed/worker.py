@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import jax
+import numpy as np
 import optax
 
 import deepconv as dc
@@ -53,6 +54,17 @@ def late_in_an_epoch(member, train, deadline):
         return failure(fit_members, [member], train, deadline=deadline)
 
 
+def held_out_under_own_key(folder, rank):
+    """Only process 0 has the key under which groups 0 to 7 were recorded."""
+    images = np.random.default_rng(0).integers(0, 256, (28, 8, 8, 1), np.uint8)
+    seen = dc.data.Seen(dc.data.Dataset(images[:8], [0] * 8, groups=range(8)))
+    new = dc.data.Dataset(images[8:], [0] * 20, groups=np.arange(20) // 2)
+    with mock.patch("platformdirs.user_data_path", lambda _: folder / "key-0"):
+        seen.to_bytes()
+    with mock.patch("platformdirs.user_data_path", lambda _: folder / f"key-{rank}"):
+        return dc.training.hold_out(new, seen=seen)[1].groups.tolist()
+
+
 def everything(folder, rank, recipe, train):
     key, one = jax.random.key(0), folder / "one"
     own_clock = 0 if rank else time.time() + 1e6
@@ -66,6 +78,7 @@ def everything(folder, rank, recipe, train):
         "unshared": failure(dc.fit, key, recipe, train, workdir=folder / f"own-{rank}"),
         "other work": failure(dc.fit, key, recipe.replace(epochs=1 + rank), train),
         "optax": Member(key, recipe.replace(optimizer=optax.adamw(0.1))).identity(train),
+        "held out": held_out_under_own_key(folder, rank),
         "listening": listening(),
     }
     if rank == 1:

@@ -28,7 +28,7 @@ def conclude(
     if isinstance(outcome, dc.training.Transfer):
         print(f"Fine-tuning: {outcome.fine_tuning}")
     if folds:
-        (data, result), known = folds, ancestors
+        (data, result), known = folds, ancestors or dc.data.seen.NOTHING
         name = "Out-of-fold" if len(data) == len(sections["out_of_fold"][0]) else "Held-out"
         print(f"{name} error: {result.summary()}", flush=True)
         held_out = [data]

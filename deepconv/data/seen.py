@@ -52,7 +52,7 @@ class Seen:
         if not any(parts := [*parts]):
             return None
         known = [*dict.fromkeys(part or UNRECORDED for part in parts)]
-        return known[0] if len(known) == 1 else cls(np.empty((0, 3), np.uint64), *known)
+        return known[0] if len(known) == 1 else cls(NOTHING.record, *known)
 
     @functools.cached_property
     def record(self) -> np.ndarray:
@@ -131,6 +131,7 @@ class Seen:
             ) from None
 
 
+NOTHING = Seen(np.empty((0, 3), np.uint64))
 UNRECORDED = Seen(np.array([[0, *_GAP_MARK]], np.uint64))
 """Stands for an ancestor that does not record what it was trained on."""
 

@@ -37,6 +37,7 @@ def report(
         model: A model or a committee.
         data: What to evaluate it on.
         train: The training set, a `Seen` or `picture_hashes`, to find images that are in both.
+            By default, `model.seen`.
         evaluation: `evaluate(model, data)`, if you have it already.
         out_of_fold: The `held_out` and `result` of `cross_validate`. A classifier's report then
             shows the labels that are most likely wrong.
@@ -49,9 +50,10 @@ def report(
     if (sections := _SECTIONS.get(model.trained_for.kind)) is None:
         raise TypeError("an auto-encoder has no classes to report on; draw it with filters(model)")
     evaluation = evaluation or evaluate(model, data)
-    seen = Seen(train) if isinstance(train, Dataset) else train
-    seen = Seen(seen) if isinstance(seen, np.ndarray) else seen
     held_out = out_of_fold[0] if out_of_fold else None
+    # Each fold was scored by nets that had not seen it, though their committee has.
+    own = None if data is held_out else model.seen
+    seen = Seen(train, own) if isinstance(train, Dataset | np.ndarray) else train or own
     root = galleries.common_folder([data, seen.data if seen else None, held_out])
     parts = [
         *map(page.note, [notes] if isinstance(notes, str) else notes),

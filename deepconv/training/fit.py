@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jax
 
-from deepconv.data import Dataset
+from deepconv.data import Dataset, Seen
 from deepconv.data.annotations import palettes
 from deepconv.model import Committee, Model
-from deepconv.training import loop
+from deepconv.training import loop, transfer
 from deepconv.training.callbacks import Callback, early_stopping
 from deepconv.training.distributed import member_groups, messages, sharing
 from deepconv.training.distributed.devices import Devices, choose_devices
@@ -145,6 +145,8 @@ def fit_members(
             if validation is not None and runs:
                 validation = palettes.matched(validation, train)
                 runs[0].model({}).check_data(validation)
+                ancestors = (transfer.seen_before(m.start, [m.recipe]) for m in members)
+                transfer.check_unseen(validation, Seen.joined(ancestors))
             for run in runs if leads else ():
                 if (folder := run.member.workdir) and not folders.is_finished(folder):
                     locks.enter_context(folders.locked(folder))

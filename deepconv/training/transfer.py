@@ -1,6 +1,7 @@
 """Starts a network from a trained model's weights, for the same classes or for new ones."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,17 @@ def never_held_out(train: Dataset, seen: Seen | None) -> np.ndarray:
         rows = messages.gather(np.flatnonzero(keep).tolist())
         return np.isin(np.arange(len(train)), np.concatenate(rows))
     return keep
+
+
+def check_unseen(validation: Dataset, ancestors: Seen | None) -> None:
+    """Announces validation images that a run knows of before it begins."""
+    if ancestors and (count := ancestors.covers(validation).sum()):
+        warnings.warn(
+            f"a teacher or the model to start from was trained on {count:,} of these"
+            f" {len(validation):,} validation images, or on their copies or groups, which flatters"
+            " the validation error; hold_out(data, seen=model.seen) splits off none of those",
+            stacklevel=4,
+        )
 
 
 def carry_over(source: Model, fresh: nets.Variables, classes: Sequence[str]) -> nets.Variables:

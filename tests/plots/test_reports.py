@@ -36,6 +36,16 @@ def tiles(text):
     return [np.asarray(Image.open(io.BytesIO(base64.b64decode(each)))) for each in found]
 
 
+@pytest.mark.parametrize(("is_given", "count"), [(False, 4), (True, 6)])
+def test_the_models_own_record_is_searched_for_duplicates(tmp_path, is_given, count):
+    data, net = dots(8), dc.nets.parse("2N")
+    variables = dc.nets.initialize(jax.random.key(0), net, data.images / np.float32(255))
+    model = dc.Model(net, variables, (12, 12, 1), CLASSES, seen=dc.data.Seen(data.take(slice(4))))
+    train = data.take([4, 5]) if is_given else None
+    dc.plots.report(path := tmp_path / "report.html", model, data, train=train)
+    assert f"{count} of these 8 images are in the training set too" in path.read_text("utf-8")
+
+
 def test_planted_wrong_labels_come_first(tmp_path):
     data, planted = dots(120), [3, 40, 77, 98]
     labels = data.labels.copy()

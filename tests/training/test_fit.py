@@ -224,7 +224,8 @@ def test_bad_arguments_are_refused_before_training(fit, recipe, train, tmp_path)
 def test_a_model_and_its_heirs_remember_what_they_were_trained_on(fit, train, tmp_path):
     first, second, rest = (train.take(np.arange(start, len(train), 3)) for start in range(3))
     fit(train=first).save(tmp_path / "parent")
-    heir = fit(train=second, start=dc.load(tmp_path / "parent"))
+    with pytest.warns(UserWarning, match=f"trained on {len(first)} of these {len(train)} valid"):
+        heir = fit(train=second, validation=train, start=dc.load(tmp_path / "parent"))
     dc.Committee([heir, heir]).save(tmp_path / "heirs")
     seen = dc.load(tmp_path / "heirs").seen
     assert seen.covers(first).all() and seen.covers(second).all() and not seen.covers(rest).any()

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,20 +132,30 @@ class Depth(NamedTuple):
         most = min(self.dimmest / 2, (high - low) / 4) if self.dimmest else (high - low) / 8
         return self.peak >= 1023 and max(self.spans(traits), default=most) < most
 
-    def check_brightness(self, traits: Collection[Traits]) -> None:
-        """Refuses dim files. A caller who gave a `peak` alone may mean them: it warns."""
-        if not self.is_dim(traits):
+    def check_brightness(self, traits: Iterable[Traits], *, together: bool = False) -> None:
+        """Refuses any dim file, whatever the others are like.
+
+        Args:
+            traits: Those of the files.
+            together: Whether they are part of the data to train on, where a bright one shows that
+                the rest are only dark. A caller who gave a `peak` alone may mean them all, too, and
+                is only warned.
+        """
+        traits = [one for one in traits if self.spans([one])]
+        dim = [one for one in traits if self.is_dim([one])]
+        if not dim or (len(dim) < len(traits) and (together or not self.dimmest)):
             return
         low, high = self.value_range or (0, self.peak)
-        extremes = np.array([one.extremes for one in traits if one.extremes])
+        extremes = np.array([one.extremes for one in dim])
+        some = "these images hold" if len(dim) == len(traits) else "some of these images hold"
         found = (
-            f"these images hold values from {extremes.min():g} to {extremes.max():g}, and the"
-            f" training images from {low:g} to {high:g}"
+            f"{'it holds' if len(traits) == 1 else some} values from {extremes.min():g} to"
+            f" {extremes.max():g}, and the training images from {low:g} to {high:g}"
         )
         if self.dimmest:
             raise ValueError(
-                f"{found}. They seem to have fewer bits or other units; scale them like those. If"
-                f" they are only dark, give --dimmest={max(self.spans(traits)):g}"
+                f"{found}. That looks like fewer bits or other units; scale such images like those."
+                f" If they are only dark, give --dimmest={min(self.spans(dim)):g}"
             )
         warnings.warn(f"{found}; give dimmest=model.dimmest to have that checked", stacklevel=2)
 

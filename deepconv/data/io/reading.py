@@ -48,7 +48,7 @@ def read_images(
         ValueError: Naming every file that cannot be read.
     """
     form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest), crop)
-    files, traits = ImageFiles(on_disk(as_list(paths)), form), Counter[Traits]()
+    files, traits = _ForModel(on_disk(as_list(paths)), form), Counter[Traits]()
     _, images = files.read(range(len(files)), traits)
     form.depth.check_brightness(traits)
     return images
@@ -69,16 +69,14 @@ def read_in_parts(
         ValueError: After all that can be read has been yielded, naming every other file.
     """
     form = Form(tuple(shape[:-1]), Depth(shape[-1], peak, value_range, dimmest), crop)
-    files = ImageFiles(on_disk(paths), form)
+    files = _ForModel(on_disk(paths), form)
     traits: Counter[Traits] = Counter()
     problems: list[str] = []
-    for number, (rows, images) in enumerate(files.parts(traits, problems)):
-        # Nothing is yielded until some file shows that the dim ones are only dark.
-        is_dim = not number and form.depth.is_dim(traits)
-        if is_dim and all(form.depth.is_dim(traits) for _ in files.parts(traits, [])):
-            form.depth.check_brightness(traits)
-        yield [paths[row] for row in rows], images
+    for rows, images in files.parts(traits, problems):
+        if rows:
+            yield [paths[row] for row in rows], images
     refuse_unreadable(problems)
+    form.depth.check_brightness(traits)
 
 
 def read_picture(
@@ -136,13 +134,16 @@ class ImageFiles(lazy.OnDemand):
 
         def place(position: int, content: bytes) -> int:
             pixels = decode(content, min_size=min_size).as_image()
-            found.append(traits_of(pixels))
+            found.append(self._traits_of(pixels))
             images[position] = self._form.fit(pixels)
             return position
 
         done = list(self._encoded.each(rows, place, problems))
         traits.update(found)
         return [rows[at] for at in done], images if len(done) == len(rows) else images[done]
+
+    def _traits_of(self, pixels: np.ndarray) -> Traits:
+        return traits_of(pixels)
 
     def parts(
         self, traits: Counter[Traits], problems: list[str]
@@ -158,3 +159,13 @@ class ImageFiles(lazy.OnDemand):
         for index in range(len(self)):
             hasher.update(os.fsencode(self._encoded.stamp(index)) + b"\0")
         return hasher.hexdigest()
+
+
+class _ForModel(ImageFiles):
+    """Files to predict on. One that is too dim for the model is refused by name."""
+
+    def _traits_of(self, pixels: np.ndarray) -> Traits:
+        traits = traits_of(pixels)
+        if self._form.depth.dimmest:
+            self._form.depth.check_brightness([traits])
+        return traits

@@ -66,7 +66,7 @@ def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
     depth = wishes.over(Depth(dataset.image_shape[2], dataset.peak))
     form = Form(wishes.size or dataset.image_shape[:2], depth, wishes.crop)
     if depth.dimmest:
-        depth.check_brightness(traits_in(dataset))
+        depth.check_brightness(traits_in(dataset), together=not wishes.is_test)
     depth = depth.including([dataset.reading.get("dimmest")] if depth.peak > 255 else [])
     is_same_form = (form.shape, depth.dtype) == (dataset.image_shape, dataset.images.dtype)
     is_rescaled = depth.dtype != np.uint8 and (dataset.peak > depth.peak or depth.value_range)

@@ -74,10 +74,10 @@ def read_listings(
         # The sample missed the few files that are in colour or brighter.
         del images[first]
         images[first], _, problems = _read(listings[first].encoded, form)
-    form.depth.check_brightness(traits)
+    form.depth.check_brightness(traits, together=not wishes.is_test)
     for split in list(listings)[1:]:
         images[split], traits, more = _read(listings[split].encoded, form)
-        form.depth.check_brightness(traits)
+        form.depth.check_brightness(traits, together=not wishes.is_test)
         problems += more
     refuse_unreadable(problems)
     return {

@@ -140,7 +140,7 @@ def test_data_that_was_loaded_on_its_own_scale_is_not_scored(tmp_path, dtype):
 @pytest.mark.parametrize("bits", [8, 12, 14])
 def test_files_of_fewer_bits_are_refused_by_every_reader_for_16(save, noise, tmp_path, bits):
     pixels = noise(8, 8).astype(np.uint16)
-    bright = save("train/a/1.png", pixels << 8)
+    save("train/a/1.png", pixels << 8)
     train = data.load(tmp_path / "train")[0]
     path = save("test/a/1.png", pixels << bits - 8)
     save("test/pairs/1_mask.png", np.eye(8, dtype=bool)).with_name("1.png").symlink_to(path)
@@ -160,7 +160,31 @@ def test_files_of_fewer_bits_are_refused_by_every_reader_for_16(save, noise, tmp
     ):
         with pytest.raises(ValueError, match="fewer bits"):
             reader()
-    assert data.read_images([path, bright], (8, 8, 1), **scale)[0].max() < 1 << bits
+
+
+def test_a_file_of_16_bits_does_not_let_one_of_12_through(save, noise, tmp_path):
+    pixels = noise(8, 8).astype(np.uint16)
+    paths = [save("train/a/1.png", pixels << 8), save("test/a/2.png", pixels << 4)]
+    train = data.load(tmp_path / "train")[0]
+    save("test/a/1.png", pixels << 8)
+    for number, shift in enumerate([8, 4], 1):
+        save(f"pairs/{number}.png", pixels << shift)
+        save(f"pairs/{number}_mask.png", np.eye(8, dtype=bool))
+    np.savez(arrays := tmp_path / "a.npz", images=[pixels << 8, pixels << 4], labels=[0, 0])
+    scale = {"peak": train.peak, **train.reading}
+    parts = data.read_in_parts(paths, (8, 8, 1), **scale)
+    assert next(parts)[0] == paths[:1]
+    for reader, subject in (
+        (lambda: next(parts), "2.png: it holds"),
+        (lambda: data.read_images(paths, (8, 8, 1), **scale), "2.png: it holds"),
+        (lambda: data.load_masks(tmp_path / "pairs", like=train), "2.png: it holds"),
+        (lambda: data.load_test(tmp_path / "test", (8, 8, 1), **scale), "some of these"),
+        (lambda: data.load_test(arrays, (8, 8, 1), **scale), "some of these"),
+    ):
+        with pytest.raises(ValueError, match=f"{subject}.*--dimmest={pixels.max() << 4}"):
+            reader()
+    scale["dimmest"] = pixels.max() << 4
+    assert_array_equal(data.read_images(paths, (8, 8, 1), **scale)[1, ..., 0], pixels << 4)
 
 
 @pytest.mark.filterwarnings("error")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deepconv.data.annotations import pairs, tools, voc
-from deepconv.data.annotations.painting import Painting
+from deepconv.data.annotations.painting import Painting, find_empty_frames
 from deepconv.data.annotations.points import OBJECT
 from deepconv.data.annotations.shapes import Drawing
 from deepconv.data.io import files
@@ -77,6 +77,7 @@ def painted(
         except ValueError as error:
             problems.append(f"{one.source}, on {one.image.name}: {error}")
     files.refuse("These labels cannot be used:", problems)
+    find_empty_frames(paintings)
     return paintings
 
 

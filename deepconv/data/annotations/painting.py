@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ MAX_BOX_PIXELS = 1_000_000_000
 _FIELD = "region*"
 # A frame is so many times the area of the objects that it holds, and holds so many of them.
 _FRAME_RATIO, _FEWEST_IN_A_FRAME = 10, 3
+_POINT_AREA = 200  # that of a disc with a radius of 8
 _FRAMED_SHARE = 0.9  # Objects on a frame's edge may have their middles outside it.
 
 
@@ -48,6 +50,7 @@ class Painting:
 
     Attributes:
         objects: Those that have a class to learn.
+        frames: The outlines that say where objects were marked, though their class does not.
         lost: How many shapes have no pixel of their own.
     """
 
@@ -71,9 +74,24 @@ class Painting:
                 role.append(item)
             else:
                 self.lost += 1
-        if frames := self._frames(detect):
-            self._fields += frames
-            self.objects = [item for item in self.objects if item not in frames]
+        self._regions = {item for item in self.objects if detect and item.shape.is_region}
+        self.frames: set[Item] = set()
+        self._add_full_frames()
+
+    @property
+    def marked(self) -> list[Item]:
+        """The objects that are surely none of the frames: those in one, and QuPath's cells."""
+        sure = [item for item in self.objects if item.shape.is_region is False]
+        return self.objects if self.frames else sure
+
+    def add_empty_frames(self, least: float) -> None:
+        """Takes for frames the outlines of this area, or of the image's, that could be ones."""
+        whole = _FRAMED_SHARE * math.prod(self._size)
+        frames = {item for item in self._regions - self.frames if item.area >= min(least, whole)}
+        if large := [item for item in self.objects if item.area >= least and not item.label]:
+            inside = self._covered(self._fields)
+            frames |= {item for item in large if not inside[item.middle]}
+        self._add_frames(frames, frames)
 
     def left_out(self) -> np.ndarray | None:
         """The pixels that are ignored or outside the field, whatever lies there."""
@@ -131,14 +149,25 @@ class Painting:
             return self._ignored
         return self._crowds if item.shape.is_crowd else self.objects
 
-    def _frames(self, detect: bool) -> set[Item]:
-        """The outlines that were drawn round the others, to say where those were marked."""
+    def _add_frames(self, frames: set[Item], large: set[Item]) -> None:
+        """Makes them part of the field, unless many objects but the `large` would lie outside."""
+        if not frames:
+            return
+        others = [item for item in self.objects if item not in large]
+        covered = self._covered([*frames, *self._fields])
+        if sum(covered[item.middle] for item in others) >= _FRAMED_SHARE * len(others):
+            self.frames |= frames
+            self._fields += frames
+            self.objects = [item for item in self.objects if item not in frames]
+
+    def _add_full_frames(self) -> None:
+        """Finds the outlines that were drawn round the others, to say where those were marked."""
         frames: set[Item] = set()
         least = _FRAME_RATIO * np.median([item.area for item in self.objects] or 0)
-        regions = {item for item in self.objects if detect and item.shape.is_region}
+        regions = self._regions if len(self._regions) < len(self.objects) else set()
         large = regions | {item for item in self.objects if item.area >= least and not item.label}
         if len(large) in (0, len(self.objects)):
-            return frames
+            return
         middles = tuple(np.transpose([item.middle for item in self.objects if item not in large]))
         marked = np.zeros(self._size, bool)
         marked[middles] = True
@@ -146,9 +175,7 @@ class Painting:
             held = sum(np.count_nonzero(marked[one.box] & one.mask) for one in item.patches)
             if held >= (1 if item in regions else _FEWEST_IN_A_FRAME):
                 frames.add(item)
-        if not frames or self._covered([*frames, *self._fields])[middles].mean() < _FRAMED_SHARE:
-            return set()
-        return frames
+        self._add_frames(frames, large)
 
     def _covered(self, items: Iterable[Item]) -> np.ndarray:
         covered = np.zeros(self._size, bool)
@@ -156,6 +183,16 @@ class Painting:
             for patch in item.patches:
                 covered[patch.box] |= patch.mask
         return covered
+
+
+def find_empty_frames(paintings: Sequence[Painting]) -> None:
+    """A frame with few objects or none is known by the size of those on all the images."""
+    marked = [item for one in paintings for item in one.marked]
+    areas = [_POINT_AREA if item.shape.kind == "point" else item.area for item in marked]
+    least = _FRAME_RATIO * float(np.median(areas or math.inf))
+    least = min([least, *(item.area for one in paintings for item in one.frames)])
+    for one in paintings:
+        one.add_empty_frames(least)
 
 
 def classes_of(

@@ -23,11 +23,10 @@ def read(document: Any) -> Drawing:
     features = list(_features(document))
     planes = [feature["geometry"].get("plane", {}) for feature in features]
     shapes.check_planes(*({plane.get(axis, 0) for plane in planes} for axis in "zt"))
-    has_marks = any(map(_is_mark, features))
     found = []
     for number, feature in enumerate(features):
         label = _class_of(feature["properties"].get("classification"))
-        is_region = has_marks and not _is_mark(feature)
+        is_region = not _is_mark(feature)
         for shape in _shapes(label, feature["geometry"]):
             whole = None if shape.kind == "point" else number
             found.append(shape._replace(whole=whole, is_region=is_region))

@@ -22,7 +22,8 @@ class Shape(NamedTuple):
         pixels: Gives its pixels on an image of some (height, width).
         whole: Shapes that share this are parts of one object.
         is_crowd: Whether it holds objects that are not marked, or are not to be scored.
-        is_region: Whether it may be a region in which objects were marked, despite its class.
+        is_region: Whether it may be a region in which objects were marked, despite its class;
+            None if the file does not say.
     """
 
     kind: Literal["point", "box", "outline", "line"]
@@ -31,7 +32,7 @@ class Shape(NamedTuple):
     pixels: Callable[[Sequence[int]], Patch]
     whole: Hashable = None
     is_crowd: bool = False
-    is_region: bool = False
+    is_region: bool | None = None
 
 
 class Drawing(NamedTuple):

@@ -306,6 +306,41 @@ def test_a_small_annotation_with_few_cells_is_no_object(tmp_path, count):
     assert np.count_nonzero(train.labels >= 0) == 64
 
 
+@pytest.mark.parametrize("name", [None, "Tumor"])
+@pytest.mark.parametrize("marks", ["cells", "cells in a frame", "points in a frame"])
+def test_a_frame_with_no_cells_is_a_field_with_no_object(tmp_path, name, marks):
+    cells = [feature("Polygon", [box(x, 5, x + 3, 8)], objectType="cell") for x in (2, 8)]
+    cells = [feature("MultiPoint", [[3, 6], [9, 6]])] if "points" in marks else cells
+    frame, beside = (feature("Polygon", [box(x, 0, x + 20, 20)], name) for x in (0, 22))
+    contents = qupath(*cells, *[frame, beside] * ("frame" in marks))
+    contents["b.geojson"] = qupath(frame)["a.geojson"]
+    train = data.load_objects(folder(tmp_path, contents, ["a.png", "b.png"])).train
+    assert (train.classes[1:], train.instances.max((1, 2)).tolist()) == (("object",), [2, 0])
+    assert (train.labels >= 0).sum((1, 2)).tolist() == [800 if "frame" in marks else 1320, 400]
+
+
+def test_an_annotation_of_the_whole_image_is_no_object(tmp_path):
+    contents = qupath(feature("Polygon", [box(0, 0, WIDTH, HEIGHT)]))
+    with pytest.raises(ValueError, match="has no points, boxes or outlines"):
+        data.load_objects(folder(tmp_path, contents))
+
+
+def test_cells_drawn_as_annotations_stay_objects_beside_frames(tmp_path):
+    cell = feature("Polygon", [box(2, 5, 5, 8)], objectType="cell")
+    contents = qupath(cell, feature("Polygon", [box(0, 0, 20, 20)]))
+    contents["b.geojson"] = qupath(feature("Polygon", [box(2, 5, 7, 10)]))["a.geojson"]
+    train = data.load_objects(folder(tmp_path, contents, ["a.png", "b.png"])).train
+    assert (train.labels > 0).sum((1, 2)).tolist() == [9, 25]
+
+
+def test_a_frame_of_any_tool_with_one_object_is_known_by_the_other_images(tmp_path):
+    cells = [shape("polygon", box(x, 5, x + 3, 8), "") for x in (2, 8, 14)]
+    frame = shape("polygon", box(0, 0, 20, 20), "")
+    contents = labelme(frame, *cells) | {"b.json": labelme(frame, cells[0])["a.json"]}
+    train = data.load_objects(folder(tmp_path, contents, ["a.png", "b.png"])).train
+    assert train.instances.max((1, 2)).tolist() == [3, 1]
+
+
 def test_a_point_that_is_left_out_leaves_no_part_of_its_disc(tmp_path):
     contents = qupath(
         feature("MultiPoint", [[5, 5], [21, 5]]),
@@ -338,7 +373,7 @@ def test_among_points_an_outline_is_its_middle(tmp_path):
 
 @pytest.mark.parametrize("classes", [("background", "nucleus"), ("0", "255")])
 def test_a_class_without_a_name_is_the_models(tmp_path, classes):
-    model = SimpleNamespace(classes=classes, reading={})
+    model = SimpleNamespace(classes=classes, reading={}, radius=None)
     assert data.load_masks(folder(tmp_path, GEOJSON), like=model).train.classes == classes
 
 

@@ -140,6 +140,11 @@ class Dataset:
         return self.reading.get("dimmest")
 
     @property
+    def radius(self) -> float | None:
+        """That of the disc that each point stands for, if the labels were points or boxes."""
+        return self.reading.get("radius")
+
+    @property
     def in_memory(self) -> bool:
         """Whether `images` is an array. If not, index it or `stream` it to get arrays."""
         return isinstance(self.images, np.ndarray)

@@ -65,6 +65,11 @@ class Predictor:
             return self.reading.get("dimmest")
         return min(assumed_dimmest(member.inference, member.variables) for member in self.members)
 
+    @property
+    def radius(self) -> float | None:
+        """That of the points that it was trained on; None if it learned from outlines."""
+        return self.reading.get("radius", self.trained_for.unrecorded_radius)
+
     def predict(
         self, images: Any, *, key: jax.Array | None = None, precision: str = "float32"
     ) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -78,6 +78,7 @@ class Task(settings.Registered):
     scans = False
     mixes = True
     border = "reflect"
+    unrecorded_radius: ClassVar[float | None] = None  # for a model whose `reading` has none
 
     def loss(self, outputs: jax.Array, targets: jax.Array) -> jax.Array:
         """The loss of each example, from the net's outputs (the logits) and the labels."""

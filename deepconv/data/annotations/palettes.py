@@ -29,6 +29,10 @@ class Known(Protocol):
     def reading(self) -> Mapping[str, Any]:
         """How its labels were read."""
 
+    @property
+    def radius(self) -> float | None:
+        """That of its points, if it has any."""
+
 
 class Match(NamedTuple):
     """How a model and some masks correspond.

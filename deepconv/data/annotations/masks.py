@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deepconv.data.annotations import smoothing
+from deepconv.data.annotations import numbering, smoothing
 from deepconv.data.annotations.objects import regions
 from deepconv.data.dataset import Legend
 from deepconv.data.io.decoding import decode
@@ -63,11 +63,24 @@ def read_mask(content: bytes) -> Mask:
     return Mask(codes, None, orientation)
 
 
-def without_blends(masks: list[Mask]) -> list[Mask]:
-    """`masks` with sharp edges, where resizing or JPEG has blended two values."""
+def without_blends(masks: list[Mask], names: Sequence[str]) -> list[Mask]:
+    """`masks` with sharp edges, where resizing or JPEG has blended two values. Refuses others."""
     codes = [_colours(mask) for mask in masks]
-    sharp = smoothing.sharpened(codes, _rgb)
-    return masks if sharp is codes else [Mask(values) for values in sharp]
+    if (sharp := smoothing.sharpened(codes, names, _rgb)) is not codes:
+        return [Mask(values) for values in sharp]
+    numbers = [mask.values for mask in masks]
+    if found := [names[index] for index in numbering.once_jpeg(numbers)]:
+        raise ValueError(
+            f"These masks were once JPEG files, which changed their values: {listed(found, 3)}. "
+            + smoothing.REMEDY
+        )
+    if found := [names[index] for index in numbering.with_rims(numbers)]:
+        raise ValueError(
+            "These masks have blended edges, such as a rim of 1 between 0 and 2:"
+            f" {listed(found, 3)}. {smoothing.REMEDY} If the rims are meant, number the classes 0,"
+            " 10, 20 and so on."
+        )
+    return masks
 
 
 def as_classes(
@@ -134,9 +147,9 @@ def as_objects(
     return [np.where(skip, -1, numbers) for numbers, skip in zip(chosen, skipped, strict=True)]
 
 
-def outside(field: Mask) -> np.ndarray:
+def outside(field: Mask, name: str) -> np.ndarray:
     """The pixels that a mask of a field of view leaves out: the black or transparent ones."""
-    (sharp,) = without_blends([field])
+    (sharp,) = without_blends([field], [name])
     if len(np.unique(_colours(sharp.distinct))) > 2:
         raise ValueError("a field of view has two values: black outside, and any other inside")
     return _colours(sharp) <= 0

@@ -83,7 +83,8 @@ class Reader:
         channels = shape[2] if self.channels is None and shape else self.channels
         peak = getattr(like, "peak", None) if self.peak is None else self.peak
         dimmest = getattr(like, "dimmest", None) if peak == getattr(like, "peak", 0) else None
-        return Wishes(None, channels, peak, self.chosen("value_range"), dimmest)
+        value_range = self.chosen("value_range")
+        return Wishes(None, channels, peak, value_range, dimmest, is_test=bool(dimmest))
 
     def read(self, path: Path) -> dict[str, Dataset]:
         """Reads the splits in a folder, in a tool's file or, for detection, in a table."""
@@ -92,6 +93,8 @@ class Reader:
         examples = found.examples
         training = [example for example in examples if example.split == "train"] or examples
         depth = self.wishes.depth(Counter(traits_of(example.image) for example in training))
+        if self.wishes.is_test:
+            _check_each(examples, depth)
         parts = {
             split: _stacked(found._replace(examples=own), path.resolve().name, depth)
             for split in Splits._fields
@@ -141,7 +144,8 @@ class Reader:
         if (has_dots := all(pair.has_dots for pair in paired)) and not self.detect:
             raise ValueError(f"{paired[0].mask} is an image of dots. Use --task=detect for those.")
         images = _read_all(_read_image, [pair.image for pair in paired])
-        drawn = masks.without_blends(_read_masks([pair.mask for pair in paired], images))
+        paths = [pair.mask for pair in paired]
+        drawn = masks.without_blends(_read_masks(paths, images), [*map(str, paths)])
         examples = [
             _Example(pair.split, pair.image, image.values, left_out=_outside(pair.field, image))
             for pair, image in zip(paired, images, strict=True)
@@ -218,8 +222,8 @@ class Reader:
             return found
         training = [one for one in found.examples if one.split == "train"] or found.examples
         marked = [(one.image, one.marks) for one in training if one.marks is not None]
-        known = getattr(getattr(self.like, "task", None), "unrecorded_radius", None)
-        radius = self.chosen("radius") or known or radius_of(*zip(*marked, strict=True))
+        known = self.like.radius if self.like else None
+        radius = self.radius or known or radius_of(*zip(*marked, strict=True))
         examples = []
         for one in found.examples:
             if one.marks is not None:
@@ -235,6 +239,17 @@ class Reader:
             return found
         is_nameless = points.OBJECT in (known[1], found.classes[1]) or known[0] == "0"
         return found._replace(classes=known) if is_nameless else found
+
+
+def _check_each(examples: Sequence[_Example], depth: Depth) -> None:
+    """Refuses by name the images that are too dim for a model."""
+    problems = []
+    for example in examples:
+        try:
+            depth.check_brightness([traits_of(example.image)])
+        except ValueError as error:
+            problems.append(f"{example.path}: {error}")
+    files.refuse_unreadable(problems)
 
 
 def _as_listed(source: Path, found: _Found) -> _Found:
@@ -265,7 +280,7 @@ def _outside(field: Path | None, image: Raster) -> np.ndarray | None:
         return None
     (mask,) = _read_masks([field], [image])
     try:
-        outside = masks.outside(mask)
+        outside = masks.outside(mask, field.name)
     except ValueError as error:
         raise ValueError(f"{field}: {error}.") from None
     if 1 - outside.mean() < _LEAST_FIELD and not pairs.is_named_as_field(field):
@@ -330,7 +345,7 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
     size = [max(example.image.shape[axis] for example in examples) for axis in (0, 1)]
     _check_pixels(len(examples) * math.prod(size))
     if depth.peak > 255:
-        depth.check_brightness([traits_of(example.image) for example in examples])
+        depth.check_brightness([traits_of(one.image) for one in examples], together=True)
     images = np.empty((len(examples), *size, depth.channels), depth.dtype)
     labels = np.full(images.shape[:3], -1, np.int32)
     instances = None if examples[0].instances is None else np.zeros_like(labels)

@@ -13,9 +13,10 @@ import numpy as np
 
 from deepconv.data.io.depth import LUMA
 
+REMEDY = "Resize masks by nearest neighbour, and never save them as JPEG."
 _PATCH_SHARE, _SPECK_SHARE, _RAMP_SHARE = 0.1, 0.5, 0.8  # of a value's pixels
 _MOST_TRUE_VALUES_FOR_FEW_BLENDS = 4
-_SHARE_OF_EDGES, _FEW_SPECKS = 0.08, 30
+_SHARE_OF_EDGES = 0.08
 _LEAST_CONTRAST = 32
 _SOLID_SHARE = 0.3  # of a value's pixels, whose eight neighbours all have that value
 _RIPPLE = 0.07  # Most ripples are a smaller share of the contrast than this.
@@ -24,6 +25,9 @@ _MIDDLE = 0.2  # Values further than this share of the contrast from both ends a
 _NOISE = 6  # JPEG can shift a whole block this far, which makes no third class.
 _DETOUR = 2  # No blend of two colours lies this far off the way from one to the other.
 _PLATEAU_SHARE = 0.025  # More pixels of a middle value than this, off any ramp, are a third class.
+_STEEP = 0.48  # of the contrast: just under the step of a mask that was enlarged to twice its size
+_BAND, _BAND_SHARE = 0.2, 0.6  # More of the middle values than this, so close together, were drawn.
+_FEWEST_CROSSINGS = 40
 
 
 class _Census(NamedTuple):
@@ -35,9 +39,7 @@ class _Census(NamedTuple):
         patches: With it in at least five.
         specks: With it in at most one, unlike the pixels of a line.
         ramps: Strictly between their darkest and their brightest neighbour.
-        ramp_specks: Both of those.
-        plateaus: With no clearly higher neighbour, or no clearly lower one, or halfway up an edge
-            that is much gentler than the steepest.
+        plateaus: With no clearly higher neighbour, or no clearly lower one.
     """
 
     pixels: np.ndarray
@@ -45,17 +47,19 @@ class _Census(NamedTuple):
     patches: np.ndarray
     specks: np.ndarray
     ramps: np.ndarray
-    ramp_specks: np.ndarray
     plateaus: np.ndarray
 
 
 def sharpened(
-    masks: Sequence[np.ndarray], colours_of: Callable[[np.ndarray], np.ndarray]
+    masks: Sequence[np.ndarray],
+    names: Sequence[str],
+    colours_of: Callable[[np.ndarray], np.ndarray],
 ) -> Sequence[np.ndarray]:
     """Gives each pixel of blended two-valued masks the nearer of the two. Others stay as they are.
 
     Args:
         masks: (height, width) values.
+        names: What a message calls them.
         colours_of: The (count, 3) colours of some values.
 
     Raises:
@@ -88,18 +92,34 @@ def sharpened(
     is_ground, to_nearer = to_ground <= to_figure, np.minimum(to_ground, to_figure)
     drawn = pixels[~is_ground].sum()
     aside = pixels[to_ground + to_figure > _DETOUR * contrast].sum()
+    levels = (to_ground / contrast).astype(np.float32)
     if (
         not is_sharp
         or (is_true & (to_nearer > _NOISE * has_noise)).any()
         or census.plateaus[to_nearer > _MIDDLE * contrast].sum() > _PLATEAU_SHARE * drawn
         or aside > (drawn / 5 if has_noise else 0)  # JPEG smears colours
+        or any(_may_hide_outline(levels[np.searchsorted(values, mask)]) for mask in masks)
     ):
+        strays = [np.isin(np.unique(mask), values[~is_true]).sum() for mask in masks]
         raise ValueError(
-            "The masks have blended edges, where pixels take values between those of two classes"
-            " or objects. Resize masks by nearest neighbour, and never save them as JPEG."
+            f"Masks such as {names[strays.index(max(strays))]} have blended edges, where pixels"
+            f" take values between those of two classes or objects. {REMEDY}"
         )
     nearer = values[np.where(is_ground, ground, figure)]
     return [nearer[np.searchsorted(values, mask)] for mask in masks]
+
+
+def _may_hide_outline(levels: np.ndarray) -> bool:
+    """Whether a third value may lie along the edges between the ground, 0, and the figure, 1.
+
+    Then they are never steep, or the values on the way crowd round one level.
+    """
+    crossings = sum(np.count_nonzero(np.diff(levels > 0.5, axis=axis)) for axis in (0, 1))
+    steep = sum(np.count_nonzero(abs(np.diff(levels, axis=axis)) > _STEEP) for axis in (0, 1))
+    middle = np.sort(levels[abs(levels - 0.5) < 0.5 - 2 * _RIPPLE])
+    crowd = (np.searchsorted(middle, middle + _BAND) - np.arange(len(middle))).max(initial=0)
+    is_crowded = crowd > max(_BAND_SHARE * len(middle), 0.45 * crossings)
+    return bool(crossings >= _FEWEST_CROSSINGS and (steep < crossings / 4 or is_crowded))
 
 
 def _are_blended(census: _Census, is_ripple: np.ndarray) -> bool:
@@ -112,20 +132,13 @@ def _are_blended(census: _Census, is_ripple: np.ndarray) -> bool:
     blended = np.where(is_ripple, pixels, census.ramps)
     is_thin = census.patches <= _PATCH_SHARE * pixels
     is_stray = is_thin & (census.specks > _SPECK_SHARE * pixels)
-    # Between classes or objects that are numbered 1, 2, 3, each blend is another one's number.
-    taken, edges = census.ramp_specks[~is_thin].sum(), (pixels - census.inside).sum()
-    # Ringing also leaves specks off the ramps, but gives itself away by overshooting the top value.
-    doubt = 0.5 if is_stray[-1] else 1
-    least = max(_SHARE_OF_EDGES * edges, 0.9 * census.specks[~is_thin].sum())
-    if taken > max(doubt * least, _FEW_SPECKS):
-        return True
     if not is_stray.any():
         return False
     # Along a straight edge, a blend is a line too.
     blends = np.sum(is_stray | (is_thin & (blended > _RAMP_SHARE * pixels)))
     others, purity = len(pixels) - blends, blended[is_stray].sum() / pixels[is_stray].sum()
     # An outline that was broken up by shrinking still makes much of all the edges.
-    is_rare = pixels[is_stray].sum() < _SHARE_OF_EDGES * edges
+    is_rare = pixels[is_stray].sum() < _SHARE_OF_EDGES * (pixels - census.inside).sum()
     return bool(
         (is_stray.sum() > others and purity > 0.5)
         or (blends >= others and purity > 0.97)
@@ -147,9 +160,8 @@ def _census(
     light, near = brightness[around], levels[around]
     ramps = (light.min(axis=0) < light[4]) & (light[4] < light.max(axis=0))
     low, level, high = near.min(axis=0), near[4], near.max(axis=0)
-    is_gentle = (high - low < 0.6 * (high - low).max(initial=0)) & (abs(level - 0.5) < 0.15)
-    is_flat = is_gentle | (np.minimum(level - low, high - level) < 0.06)
-    kinds = slice(None), alike >= 5, alike < 2, ramps, ramps & (alike < 2), is_flat
+    is_flat = np.minimum(level - low, high - level) < 0.06
+    kinds = slice(None), alike >= 5, alike < 2, ramps, is_flat
     edges, patches, *counts, plateaus = (np.bincount(own[k], minlength=len(values)) for k in kinds)
     pixels = np.bincount(np.searchsorted(values, mask).ravel(), minlength=len(values))
     inside = pixels - edges

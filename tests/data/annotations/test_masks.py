@@ -181,6 +181,7 @@ def test_a_picture_keeps_its_size(tmp_path):
     assert data.read_picture(tmp_path / "wide.png", maps=3).shape == (3, 5000, 3)
 
 
+NAMES = [f"{number}.png" for number in range(8)]
 BLOBS = 255 * (discs((48, 64), np.array([[14, 15], [30, 44]]), 8) > 0).astype(np.uint8)
 RAMP = np.arange(256, dtype=np.uint8)[:, None].repeat(3, 1)
 
@@ -400,7 +401,7 @@ def test_random_clean_masks_are_left_as_they_are():
             box = np.sort(rng.uniform(0, size, (2, 2)), axis=0).ravel().tolist()
             rng.choice([brush.line, brush.line, brush.ellipse, brush.rectangle])(box, value)
         drawn = [masks.Mask(np.asarray(image, np.int32))]
-        assert masks.without_blends(drawn) is drawn
+        assert masks.without_blends(drawn, NAMES) is drawn
 
 
 def test_nested_rings_of_rising_values_are_classes(tmp_path):
@@ -434,7 +435,7 @@ def test_sets_of_tiny_masks_that_were_shrunk_by_averaging_are_refused(values, fa
         large = [random_ellipses(rng, size * factor, values, values) for _ in range(3)]
         drawn = [masks.Mask(np.asarray(one.reduce(factor), np.int32)) for one in large]
         with pytest.raises(ValueError, match="nearest neighbour"):
-            masks.without_blends(drawn)
+            masks.without_blends(drawn, NAMES)
 
 
 @pytest.mark.parametrize("factor", [1, 2])
@@ -444,7 +445,7 @@ def test_outlines_between_cells_and_background_are_classes(values, factor):
     for size in rng.integers(24, 65, 20).tolist():
         large = [random_ellipses(rng, size * factor, *values) for _ in range(3)]
         drawn = [masks.Mask(np.asarray(one.resize((size, size), 0), np.int32)) for one in large]
-        assert masks.without_blends(drawn) is drawn
+        assert masks.without_blends(drawn, NAMES) is drawn
 
 
 @pytest.mark.parametrize("method", ["BILINEAR", "BICUBIC", "LANCZOS"])
@@ -456,6 +457,78 @@ def test_numbered_objects_that_were_resized_smoothly_are_refused(method):
         [masks.Mask(np.asarray(one.resize((90, 90), how), np.int32)) for one in large]
         for how in (Image.Resampling.NEAREST, Image.Resampling[method])
     )
-    assert masks.without_blends(sharp) is sharp
+    assert masks.without_blends(sharp, NAMES) is sharp
     with pytest.raises(ValueError, match="nearest neighbour"):
-        masks.without_blends(smooth)
+        masks.without_blends(smooth, NAMES)
+
+
+def scattered(rng, values, outline=None):
+    """Three objects of each value, of which some touch."""
+    brush = ImageDraw.Draw(image := Image.new("L", (160, 160)))
+    for value in rng.permutation(3 * values).tolist():
+        middle, radii = rng.uniform(20, 140, 2), rng.uniform(10, 20, 2)
+        brush.ellipse([*(middle - radii), *(middle + radii)], value, outline)
+    return image
+
+
+def damaged(image, how):
+    method, amount = how.split()
+    if method != "JPEG":
+        return image.resize([round(160 * float(amount))] * 2, Image.Resampling[method])
+    image.save(jpeg := io.BytesIO(), "JPEG", quality=int(amount))
+    return Image.open(jpeg)
+
+
+def as_masks(images):
+    return [masks.Mask(np.asarray(image, np.int32)) for image in images]
+
+
+JPEGS = ["JPEG 75", "JPEG 90", "JPEG 95"]
+RESIZINGS = ["BILINEAR 0.6", "BILINEAR 2", "BICUBIC 1.3", "LANCZOS 0.8"]
+
+
+@pytest.mark.parametrize("how", JPEGS + RESIZINGS)
+@pytest.mark.parametrize("values", [[1, 2], [1, 2, 3]])
+def test_small_class_numbers_that_were_blended_are_refused(values, how):
+    rng = np.random.default_rng(0)
+    clean = [scattered(rng, values) for _ in NAMES]
+    sharp = as_masks(clean)
+    assert masks.without_blends(sharp, NAMES) is sharp
+    with pytest.raises(ValueError, match="nearest neighbour"):
+        masks.without_blends(as_masks(damaged(one, how) for one in clean), NAMES)
+    clean[5] = damaged(clean[5], how)
+    with pytest.raises(ValueError, match=r": '5\.png'\. Resize"):
+        masks.without_blends(as_masks(clean), NAMES)
+
+
+@pytest.mark.parametrize("how", JPEGS)
+def test_a_class_that_jpeg_added_to_0_and_1_is_refused(how):
+    rng = np.random.default_rng(0)
+    drawn = as_masks(damaged(scattered(rng, [1, 1]), how) for _ in NAMES)
+    assert max(mask.values.max() for mask in drawn) == 2
+    with pytest.raises(ValueError, match="once JPEG"):
+        masks.without_blends(drawn, NAMES)
+
+
+@pytest.mark.parametrize("widths", [(1, 1), (2, 2), (1, 3), (1, 9)])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_drawn_rim_of_1_round_2_is_a_class(widths, step):
+    rng, drawn = np.random.default_rng(0), []
+    for _ in NAMES:
+        mask = np.zeros((128, 128), np.uint8)
+        for centre in rng.integers(0, 128, (10, 2)):
+            core = rng.uniform(4, 12)
+            for value, radius in (1, core + rng.uniform(*widths)), (2, core):
+                mask[np.hypot(*(np.indices(mask.shape).T - centre).T) < radius] = value
+        drawn += as_masks([mask[::step, ::step]])
+    assert masks.without_blends(drawn, NAMES) is drawn
+
+
+@pytest.mark.parametrize("how", [*JPEGS, "BILINEAR 1.3", "BILINEAR 2", "BICUBIC 1.5"])
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_grey_outline_that_was_blended_does_not_disappear(how, count):
+    rng = np.random.default_rng(0)
+    images = [scattered(rng, [255], outline=128) for _ in range(4)]
+    images[:count] = [damaged(one, how) for one in images[:count]]
+    with pytest.raises(ValueError, match="blended edges"):
+        masks.without_blends(as_masks(images), NAMES)

@@ -19,6 +19,7 @@ MAX_CLASSES = 200
 _COLOUR, _TRANSPARENT = 1 << 30, -1
 BACKGROUNDS = ("black", "white")
 _WHITES = (255, 65535)
+_MOST_HARD_OPACITIES = 8
 _INVERTING_PALETTE = np.arange(255, -1, -1)
 
 
@@ -59,7 +60,8 @@ def read_mask(content: bytes) -> Mask:
     if colours.shape[2] == 3 and colours.max() > 255 and np.ptp(colours, axis=2).any():
         raise ValueError("its colours have 16 bits; save it with 8, or with one value a pixel")
     codes = colours[..., 0] if colours.shape[2] == 1 else _codes(colours)
-    codes = np.where(values[..., -1] == 0, _TRANSPARENT, codes) if has_alpha else codes
+    if has_alpha:
+        codes = np.where(_is_clear(values[..., -1], codes), _TRANSPARENT, codes)
     return Mask(codes, None, orientation)
 
 
@@ -68,7 +70,7 @@ def without_blends(masks: list[Mask], names: Sequence[str]) -> list[Mask]:
     codes = [_colours(mask) for mask in masks]
     if (sharp := smoothing.sharpened(codes, names, _rgb)) is not codes:
         return [Mask(values) for values in sharp]
-    numbers = [mask.values for mask in masks]
+    numbers = [_numbers(mask.values) for mask in masks]
     if found := [names[index] for index in numbering.once_jpeg(numbers)]:
         raise ValueError(
             f"These masks were once JPEG files, which changed their values: {listed(found, 3)}. "
@@ -101,11 +103,7 @@ def as_classes(
             f"The masks have {len(classes):,} different values, and the limit is {MAX_CLASSES}. "
             "Draw them without smoothing; if they number objects, detect instead of segmenting."
         )
-    if classes == ("0", "1", "255") and not any(1 in one and 255 in one for one in present):
-        raise ValueError(
-            "Some masks hold 0 and 1, and others 0 and 255. Save them all alike; or, if 255 marks "
-            "pixels to leave out, give ignore=255."
-        )
+    _refuse_mixed(masks, present, classes)
     table = np.array([-1 if name in ignored else classes.index(name) for name in names], np.int32)
     return [table[np.searchsorted(codes, values)] for values in coded], classes
 
@@ -191,6 +189,42 @@ def ignored_name(ignore: int | str | None) -> str:
 def spelled_out(colour: str) -> str:
     """A colour's name in the form that no index has: "255" is "#ffffff"."""
     return f"#{int(colour) * 0x010101:06x}" if colour.isdigit() else colour
+
+
+def _is_clear(alpha: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The transparent pixels. A soft brush ends where it has half its colour's opacity."""
+    if len(np.unique(alpha)) <= _MOST_HARD_OPACITIES:
+        return alpha == 0
+    colours, places = np.unique_inverse(codes)
+    most = np.zeros(len(colours), alpha.dtype)
+    np.maximum.at(most, places, alpha)
+    return alpha <= most[places] // 2
+
+
+def _numbers(values: np.ndarray) -> np.ndarray:
+    """The codes, or the red channel if a mask keeps its numbers there."""
+    return values >> 16 & 255 if values.max() >= _COLOUR and not (values & 0xFFFF).any() else values
+
+
+def _refuse_mixed(masks: Sequence[Mask], present: list[np.ndarray], classes: Sequence[str]) -> None:
+    """Refuses masks that write one class in two ways. `present` has each one's codes."""
+    for pair in (1, 255), (1, 65535), (255, 65535), (_TRANSPARENT, 0):
+        first, second = map(_name, pair)
+        are_all = {first, second} <= set(classes) and (len(classes) == 3 or 0 in pair)
+        if are_all and "0" in classes and not any(np.isin(pair, one).all() for one in present):
+            raise ValueError(
+                f"Some masks hold {first}, and others {second} in its place. Save them all alike; "
+                "or, if one marks pixels to leave out, give "
+                f"ignore={first if 0 in pair else second}."
+            )
+    greys = {v for m in masks if m.palette is None for v in m.distinct.values.tolist()}
+    for mask in masks:
+        indices = greys.intersection(mask.distinct.values.tolist()) - {0}
+        if mask.palette is not None and any(mask.palette[i] not in greys for i in indices):
+            raise ValueError(
+                "Some masks have a palette, and others hold its indices as grey values. Save them "
+                "all with the palette, or all without it."
+            )
 
 
 def _is_on_white(colours: list[np.ndarray], coded: list[np.ndarray], ignored: list[str]) -> bool:

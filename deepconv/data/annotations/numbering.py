@@ -98,9 +98,9 @@ def _odd_blocks(mask: np.ndarray) -> list[np.ndarray]:
     blocks = _some(blocks[(low >= 0) & (low < high) & (high <= 255)], 16 * _BLOCKS_TRIED)
     steps = np.stack([abs(np.diff(blocks.astype(int), axis=a)).swapaxes(1, a) for a in (1, 2)])
     has_crumb = is_crumb & (blocks == top).any(axis=(1, 2))
-    # JPEG also keeps some stripes, as the sides of rectangles make them.
-    is_odd = has_crumb | steps.any(axis=(2, 3)).all(axis=0)
-    is_odd &= (steps == 1).sum(axis=2).max(axis=(0, 2)) >= 2
+    # JPEG also keeps some plain stripes, as the sides of rectangles make them.
+    is_stripe = ~has_crumb & ~steps.any(axis=(2, 3)).all(axis=0)
+    is_odd = (steps == 1).sum(axis=2).max(axis=(0, 2)) >= 2 + is_stripe
     blocks, has_crumb = blocks[is_odd].astype(np.uint8), has_crumb[is_odd]
     middle = blocks[:, 1:-1, 1:-1]
     around = blocks[:, :-2, 1:-1], blocks[:, 2:, 1:-1], blocks[:, 1:-1, :-2], blocks[:, 1:-1, 2:]

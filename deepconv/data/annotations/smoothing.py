@@ -112,13 +112,15 @@ def sharpened(
 def _may_hide_outline(levels: np.ndarray) -> bool:
     """Whether a third value may lie along the edges between the ground, 0, and the figure, 1.
 
-    Then they are never steep, or the values on the way crowd round one level.
+    Then they are never steep, or the values on the way crowd round one level, or are all alike.
     """
     crossings = sum(np.count_nonzero(np.diff(levels > 0.5, axis=axis)) for axis in (0, 1))
     steep = sum(np.count_nonzero(abs(np.diff(levels, axis=axis)) > _STEEP) for axis in (0, 1))
     middle = np.sort(levels[abs(levels - 0.5) < 0.5 - 2 * _RIPPLE])
     crowd = (np.searchsorted(middle, middle + _BAND) - np.arange(len(middle))).max(initial=0)
     is_crowded = crowd > max(_BAND_SHARE * len(middle), 0.45 * crossings)
+    if len(middle) and len(np.unique(levels)) == 3:
+        return True
     return bool(crossings >= _FEWEST_CROSSINGS and (steep < crossings / 4 or is_crowded))
 
 

@@ -163,7 +163,7 @@ def test_numbered_objects_may_touch_and_splits_follow_folders(tmp_path):
 
 def test_bad_masks_are_named(tmp_path):
     root = folder_with(tmp_path, (THIRDS == 1).astype(np.uint8), 255 * (THIRDS == 1).astype("u1"))
-    with pytest.raises(ValueError, match="Some masks hold 0 and 1"):
+    with pytest.raises(ValueError, match="Some masks hold 1, and others 255"):
         data.load_masks(root)
     save(root / "Masks" / "1.PNG", THIRDS[:5])
     with pytest.raises(ValueError, match=r"1\.PNG: it is 12x5, but its image is 12x10"):
@@ -532,3 +532,37 @@ def test_a_grey_outline_that_was_blended_does_not_disappear(how, count):
     images[:count] = [damaged(one, how) for one in images[:count]]
     with pytest.raises(ValueError, match="blended edges"):
         masks.without_blends(as_masks(images), NAMES)
+
+
+def test_dots_in_a_clean_mask_are_not_erased_with_the_blends_of_another():
+    rng = np.random.default_rng(0)
+    blended, dotted = damaged(scattered(rng, [255]), "BILINEAR 0.8"), scattered(rng, [255])
+    ImageDraw.Draw(dotted).point([(3, 3), (150, 5)], 100)
+    with pytest.raises(ValueError, match="blended edges"):
+        masks.without_blends(as_masks([blended, dotted]), NAMES)
+
+
+def test_blended_numbers_in_the_red_channel_are_refused(tmp_path):
+    red = np.asarray(damaged(scattered(np.random.default_rng(0), [1, 2]), "BILINEAR 0.8"))
+    with pytest.raises(ValueError, match="blended edges"):
+        data.load_masks(folder_with(tmp_path, np.dstack([red, 0 * red, 0 * red])))
+
+
+def test_a_soft_brush_ends_at_half_its_opacity(tmp_path):
+    alpha = np.clip(14 - np.hypot(*np.indices((40, 40)) - 20), 0, 8) * 25
+    stroke = np.uint8(np.dstack([np.full((40, 40, 3), [255, 0, 0]), alpha]))
+    train = data.load_masks(folder_with(tmp_path, stroke)).train
+    np.testing.assert_array_equal(train.labels[0], stroke[..., 3] > 100)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "palette"),
+    [
+        (BLOBS, BLOBS.astype(np.uint16) * 257, None),
+        (BLOBS, np.dstack([BLOBS] * 4), None),
+        (THIRDS, THIRDS, COLOURS),
+    ],
+)
+def test_masks_that_write_one_class_in_two_ways_are_refused(tmp_path, first, second, palette):
+    with pytest.raises(ValueError, match="Save them all"):
+        data.load_masks(folder_with(tmp_path, first, second, palettes=(None, palette)))

@@ -121,6 +121,14 @@ class ChannelWindow(Step):
 
 
 @dataclasses.dataclass(frozen=True)
+class ChannelMoments(Step):
+    """Centres the channels of each pixel, and multiplies them by a function of their variance."""
+
+    def factor(self, variance: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
 class ChannelChoice(Step):
     """Cuts the channels into `pieces` equal runs, and keeps one value from each place in them."""
 

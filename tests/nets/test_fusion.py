@@ -37,6 +37,7 @@ def random_variables(net):
         "4C2-GELU-MP3s2-AP2-3N",
         "4C3p1-RELU-WP2-3N",
         "4C3-RELU-SP3s2-3N",
+        "11C1-LINEAR-R(11C3p1g11-LINEAR-LN-9C1-ERFGELU-11C1-LINEAR-LS)-GAP-LN-3N",
         "6C3-MO2-MP2-LRN3-BN-GELU-3N",
     ],
 )

@@ -11,6 +11,7 @@ import pytest
 
 from deepconv import ops
 from deepconv.ops import affine, batch_norm
+from deepconv.ops.layer_norm import layer_norm
 
 KEY = jax.random.key(0)
 QUICK = {"xla_backend_optimization_level": 0}
@@ -35,6 +36,7 @@ OPERATIONS = {
     "weighted_pool": functools.partial(ops.weighted_pool, window=2),
     "stochastic_pool": functools.partial(ops.stochastic_pool, KEY, window=2),
     "response_norm": functools.partial(ops.response_norm, size=3, sum_alpha=0.3),
+    "layer_norm": lambda x: layer_norm(x, *normal(2, 2).astype("f4"), 0.1),
     "scaled_tanh": ops.scaled_tanh,
     "sigmoid": ops.sigmoid,
     "gelu": ops.gelu,

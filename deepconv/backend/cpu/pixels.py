@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from deepconv.backend.cpu.codegen import elementwise
 from deepconv.backend.cpu.codegen.runtime import Memory
 from deepconv.backend.cpu.codegen.tracing import Variable, loop, target
 from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full, remaining, round_up, shuffle
-from deepconv.backend.steps import ChannelChoice, ChannelWindow, Elementwise, Step
+from deepconv.backend.steps import ChannelChoice, ChannelMoments, ChannelWindow, Elementwise, Step
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +118,38 @@ class _ChoiceRow(Row):
                 yield first + at, remaining(units, at), starts
 
 
+class _MomentsRow(Row):
+    def forward(self, x: Pointer, y: Pointer) -> None:
+        for first in self._places():
+            mean, variance = self._moments(x + first)
+            factor = elementwise.evaluate(self.step.factor, variance)
+            for at in self._vectors():
+                y[first + at] = (x[first + at] - mean) * factor
+
+    def backward(self, x: Pointer, g: Pointer) -> None:
+        for first in self._places():
+            self._pixel_backward(x + first, g + first)
+
+    def _pixel_backward(self, x: Pointer, g: Pointer) -> None:
+        mean, variance = self._moments(x)
+        factor = elementwise.evaluate(self.step.factor, variance)
+        along = self._mean(lambda at: g[at] * (x[at] - mean))
+        (pull,) = elementwise.pull_back(self.step.factor, along + along, variance)
+        shift = self._mean(lambda at: g[at])
+        for at in self._vectors():
+            g[at] = ((g[at] - shift) * factor).plus_product(x[at] - mean, pull)
+
+    def _moments(self, x: Pointer) -> tuple[Vector, Vector]:
+        mean = self._mean(lambda at: x[at])
+        return mean, self._mean(lambda at: (x[at] - mean) * (x[at] - mean))
+
+    def _mean(self, term: Callable[[Any], Vector]) -> Vector:
+        total = Variable(full(0))
+        for at in self._vectors():
+            total.value += term(at).first(remaining(self.channels, at))
+        return total.value.summed() / self.channels
+
+
 class _WindowRow(Row):
     """Sums over channels read a copy of the row, with zeros between its pixels."""
 
@@ -185,6 +217,7 @@ _ROWS = {
     Elementwise: _ElementwiseRow,
     Sums: _SumsRow,
     ChannelChoice: _ChoiceRow,
+    ChannelMoments: _MomentsRow,
     ChannelWindow: _WindowRow,
 }
 

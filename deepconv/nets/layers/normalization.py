@@ -101,6 +101,7 @@ class LayerNorm(Layer):
 
     spelling = "LN"
     yields_spelling = True
+    fusible = True
     options: ClassVar = {"e": "epsilon"}
     name = "layer_norm"
 

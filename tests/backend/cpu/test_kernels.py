@@ -28,6 +28,7 @@ from deepconv.backend.cpu.shapes import Schedule
 from deepconv.ops import affine
 from deepconv.ops.dense import MatrixProduct
 from deepconv.ops.dropconnect import _MaskedProduct
+from deepconv.ops.layer_norm import layer_norm
 
 KEY = np.array([1, 2], np.uint32)
 BOUNDS = {"float32": 2e-5, "bfloat16": 2**-7}
@@ -310,6 +311,8 @@ def add_pixel_steps(draw, case, count, kinds):
         if kind is ops.response_norm:
             size, beta = draw.choice([1, 2, 3, 5, 9, 37]), draw.choice([0.25, 0.5, 0.75, 1, 1.5])
             case.add(kind, size=size, sum_alpha=0.1, beta=beta, offset=draw.choice([1, 2]))
+        elif kind is layer_norm:
+            case.add(kind, channels, channels, epsilon=0.1)
         elif kind is ops.maxout:
             case.add(
                 kind, pieces=draw.choice([n for n in (2, 3, 5) if channels[0] % n == 0] or [1])
@@ -320,7 +323,7 @@ def add_pixel_steps(draw, case, count, kinds):
             )
 
 
-SMOOTH = [affine.add_bias, affine.scale_and_shift, ops.response_norm]
+SMOOTH = [affine.add_bias, affine.scale_and_shift, ops.response_norm, layer_norm]
 SMOOTH += [ops.scaled_tanh, ops.sigmoid, ops.gelu]
 
 

@@ -71,6 +71,13 @@ class Vector(Value):
         """`self + a * b` in one instruction."""
         return a.intrinsic("fma", b, self)
 
+    def summed(self) -> "Vector":
+        """The sum of the lanes, in every lane."""
+        total = self
+        for bit in range(self.count.bit_length() - 1):
+            total += shuffle(total, total, [lane ^ 1 << bit for lane in range(self.count)])
+        return total
+
     def first(self, count: Index | None) -> "Vector":
         """The first `count` lanes, and zeros after them."""
         if count is None or (isinstance(count, int) and count >= self.count):

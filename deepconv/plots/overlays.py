@@ -64,7 +64,8 @@ def overlays(model: Predictor, data: Dataset, *, count: int = 3) -> Figure:
     model.check_data(data)
     step, answers = _step(data.labels[0], _LONGEST_IN_A_FIGURE), []
     draw = {"detect": _draw_peaks}.get(model.trained_for.kind, _draw_classes)
-    for picture, (mask, instances) in zip(data.images[:], objects_of(data), strict=True):
+    for index, (mask, instances) in enumerate(objects_of(data)):
+        picture = model.trained_for.scanned_image(data, index)
         answers.append(_dimmed(draw(model, picture, mask, instances, step), mask[::step, ::step]))
     rows = {"Labelled": _truths(data, step), "Found": answers}
     return _figure(rows, model.classes, {"mistake": _WRONG})

@@ -67,21 +67,20 @@ class Instances(ObjectTask):
         masks[self._bands(data)] = -1
         weights = self.class_weights((mask // _LEVELS for mask in masks), len(data.classes))
         names = [f"{name} {level}" for name in data.classes for level in range(_LEVELS)]
-        coded = Dataset(self._bordered(data), masks, names, peak=data.peak)
+        images = np.stack([self.scanned_image(data, index) for index in range(len(data))])
+        coded = Dataset(images, masks, names, peak=data.peak)
         task, tiles = self.on_tiles(net, coded, masks, weights)
         # Half of the tiles are drawn by how much they show of objects.
         shown = np.array([np.count_nonzero(tile >= _LEVELS) for tile in tiles.labels])
         chances = (shown / max(shown.sum(), 1) + 1 / len(shown)).tolist()
         return dataclasses.replace(task, chances=tuple(chances)), tiles
 
-    def _bordered(self, data: Dataset) -> np.ndarray:
+    def scanned_image(self, data: Dataset, index: int) -> np.ndarray:
         """Smaller images are stored with a mirrored margin, which scanning would not give them."""
-        images = np.array(data.images[:])
-        for image, mask in zip(images, data.labels, strict=True):
-            height, width = labelled_size(mask)
-            image[height:] = image[height - 1]
-            image[:, width:] = image[:, width - 1 : width]
-        return images
+        image, (height, width) = np.array(data.images[index]), labelled_size(data.labels[index])
+        image[height:] = image[height - 1]
+        image[:, width:] = image[:, width - 1 : width]
+        return image
 
     def weighted_loss(self, outputs: jax.Array, targets: jax.Array, weights: Any) -> jax.Array:
         classes, depth = targets // _LEVELS, targets % _LEVELS / (_LEVELS - 1)
@@ -105,7 +104,7 @@ class Instances(ObjectTask):
         for index in np.random.default_rng(0).permutation(len(data)):
             one, band = data.take([index]), bands[index]
             mask, instances = next(objects_of(one))
-            peaks = self.peaks(scan(self._bordered(one)[0]), LOWEST_SCORE)
+            peaks = self.peaks(scan(self.scanned_image(one, 0)), LOWEST_SCORE)
             columns = peaks.scores, match(peaks, mask, instances), band[peaks.y]
             found.append([column[mask[peaks.y, peaks.x] >= 0] for column in columns])
             objects += np.bincount(band[_rows(instances)], minlength=2)
@@ -142,10 +141,6 @@ class Instances(ObjectTask):
         )
         metadata = {"threshold": str(model.threshold), "peaks": peaks}
         return metadata | ({"outlines": METHOD} if self.outlines else {})
-
-    def scan_each(self, model: Trained, data: Dataset, precision: str) -> Iterator[np.ndarray]:
-        for index in range(len(data)):
-            yield model.scan(self._bordered(data.take([index]))[0], precision=precision)
 
     def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
         """As for any detector; and outlines are compared too, if the task and `data` have them."""

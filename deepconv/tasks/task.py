@@ -178,6 +178,10 @@ class Task(settings.Registered):
         outputs, _ = nets.forward(net, variables, images, train=False, **mode)
         return _ACTIVATIONS[self.activation][0](outputs)
 
+    def scanned_image(self, data: Dataset, index: int) -> np.ndarray:
+        """The pixels that are scanned to score an image of `data`."""
+        return data.images[index]
+
     def peaks(self, maps: np.ndarray, threshold: float) -> Peaks:
         """What `Model.detect` makes of a scanned image."""
         return find_peaks(maps, threshold=threshold)

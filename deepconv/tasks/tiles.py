@@ -101,7 +101,8 @@ class PixelTask(Task):
 
     def scan_each(self, model: Trained, data: Dataset, precision: str) -> Iterator[np.ndarray]:
         """The probabilities of each image of `data`, one image at a time."""
-        return (model.scan(data.images[index], precision=precision) for index in range(len(data)))
+        for index in range(len(data)):
+            yield model.scan(self.scanned_image(data, index), precision=precision)
 
     def targets(self, data: Dataset) -> tuple[Dataset, np.ndarray]:
         """The images to train on, and the class to learn at each of their pixels."""

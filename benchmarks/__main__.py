@@ -19,7 +19,7 @@ from benchmarks.cases import PRODUCT, Case, Scenario
 from benchmarks.report import chart, tables
 from benchmarks.report.records import Store
 from benchmarks.runner import schedule
-from benchmarks.runner.pool import CORES, Pool
+from benchmarks.runner.pool import CORES, Pool, kind_of
 from benchmarks.sides.job import RECIPES
 from deepconv import files, host
 from experiments import provenance
@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", type=Path, metavar="CHECKOUT", help="also time that version of deepconv")
     add("--seconds", type=float, default=math.inf, help="stop by then; the next run resumes")
     add("--again", action="store_true", help="also measure the cases already in the output")
-    add("--out", type=Path, help="JSON to merge into; default: results/benchmarks/DEVICE.json")
+    add("--out", type=Path, help="JSON to merge into; default: results/benchmarks/KIND.json")
     add("--seed", type=int, default=0, help="draws the random networks and batch sizes")
     add("--jobs", type=int, default=CORES, help="how many workers compile at once")
     add("--list", action="store_true", help="print the cases, and run nothing")
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     flags = parser.parse_args(arguments)
     peers = [peer.strip() for peer in flags.peers.split(",") if peer.strip()]
-    kind = flags.device + "-avx2" * flags.avx2
+    kind = kind_of(flags.device, held=flags.avx2)
     known: list[Case | Scenario]
     known = [*cases.catalogue(flags.device, flags.seed), *cases.scenarios(flags.device)]
     try:

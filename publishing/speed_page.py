@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benchmarks.report import tables
 from benchmarks.report.records import Store, best
+from benchmarks.runner.pool import KINDS
 from deepconv.table import Table
 
 PAGE = Path("docs/speed.md")
@@ -11,7 +12,7 @@ PAGE = Path("docs/speed.md")
 
 def blocks(folder: Path) -> dict[str, str]:
     """The text of each block, given the files in `folder`."""
-    stores = {kind: Store(folder / f"{kind}.json", kind) for kind in ("cpu", "cpu-avx2", "gpu")}
+    stores = {kind: Store(folder / f"{kind}.json", kind) for kind in KINDS}
     sections = {kind: [*tables.summary(store)] for kind, store in stores.items()}
     record = stores["gpu"].entries.get("airbench/94")
     sections["airbench"] = tables.scenario(record) if record else []

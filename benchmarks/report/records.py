@@ -18,7 +18,7 @@ class Store:
     """The entries of one JSON file, by the names of their cases; those in `order` come first.
 
     Attributes:
-        kind: "cpu", "cpu-avx2" or "gpu".
+        kind: One of `pool.KINDS`.
     """
 
     def __init__(self, path: Path, kind: str, order: Sequence[str] = ()) -> None:

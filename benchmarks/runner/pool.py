@@ -21,8 +21,18 @@ from benchmarks.cases import Case
 from benchmarks.runner import avx2
 from benchmarks.sides.job import Variant
 from deepconv import host
+from deepconv.backend.cpu.codegen import processor
 
 CORES = host.core_count()
+KINDS = "cpu", "cpu-float32", "cpu-avx2", "gpu"
+"""Each kind of processor has a file of results."""
+
+
+def kind_of(device: str, *, held: bool) -> str:
+    """Which of `KINDS` this machine's device is: "cpu" multiplies bfloat16."""
+    if device == "cpu" and held:
+        return "cpu-avx2"
+    return "cpu-float32" if device == "cpu" and not processor.host().multiplies_bfloat16 else device
 
 
 class Worker:
@@ -111,6 +121,7 @@ class Pool:
         deadline: The `time.monotonic()` at which everything stops.
         last_build: The earlier one at which builds are given up, to time what is ready.
         held: Whether every worker is held to AVX2.
+        float32_only: Whether bfloat16 is left out, as it is where a CPU would have to emulate it.
         checkouts: Where deepconv, and the baseline if there is one, run from.
     """
 
@@ -124,6 +135,7 @@ class Pool:
         baseline: Path | None = None,
     ) -> None:
         self.device, self.jobs, self.held = device, jobs, held
+        self.float32_only = kind_of(device, held=held) in ("cpu-float32", "cpu-avx2")
         self.checkouts = {"deepconv": ROOT} | ({"baseline": baseline} if baseline else {})
         self.deadline = time.monotonic() + seconds
         self.last_build = self.deadline - min(20, seconds / 8)

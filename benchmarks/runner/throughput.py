@@ -45,7 +45,7 @@ def variants(pool: Pool, case: Case, sides: Sequence[str]) -> list[Variant]:
         precisions, layouts, microbatches = ["float32", "bfloat16"], [""], {0}
         if side in RECIPES:
             precisions = ["auto"]
-        if pool.held or case.work == "memory" or case.net in TIMM_NETS:
+        if pool.float32_only or case.work == "memory" or case.net in TIMM_NETS:
             precisions = ["float32"]
         if case.members > 1 and (side == "torch" or case.work == "train"):
             layouts = ["loop", "grouped"] + ["streams"] * (side == "torch" and device == "gpu")

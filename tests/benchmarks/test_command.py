@@ -1,17 +1,21 @@
+import dataclasses
 import itertools
 import json
 import os
 import subprocess
 import sys
+import types
 
 import pytest
 
 from benchmarks import RESULTS, ROOT, cases
 from benchmarks import __main__ as command
 from benchmarks.report import records, tables
+from benchmarks.runner import pool as pools
 from benchmarks.runner import scenario, startup, throughput
-from benchmarks.runner.pool import Pool, end
+from benchmarks.runner.pool import KINDS, Pool, end
 from benchmarks.sides.job import Variant, repeating
+from deepconv.backend.cpu.codegen import processor
 from publishing import markdown, speed_page
 
 
@@ -19,6 +23,19 @@ def record(side, *rates, **facts):
     timing = {"rate": sorted(rates)[len(rates) // 2], "rates": rates} if rates else {}
     costs = {"compile_seconds": 1.0, "cached": False, "peak_megabytes": 300}
     return {"side": side, "variant": "float32", "precision": "float32"} | timing | costs | facts
+
+
+@pytest.fixture(autouse=True)
+def with_bfloat16(monkeypatch):
+    """Says whether the processor multiplies bfloat16. At first it does."""
+    real = processor.host()
+
+    def say(multiplies):
+        stand_in = dataclasses.replace(real, multiplies_bfloat16=multiplies)
+        monkeypatch.setattr(pools, "processor", types.SimpleNamespace(host=lambda: stand_in))
+
+    say(True)
+    return say
 
 
 @pytest.fixture
@@ -70,7 +87,7 @@ def test_the_page_is_up_to_date():
     assert page_from(RESULTS) == text, "run python -m publishing.pages"
 
 
-@pytest.mark.parametrize("kind", ["cpu", "cpu-avx2", "gpu"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_tables_beside_each_file_are_up_to_date(kind):
     store = records.Store(RESULTS / f"{kind}.json", kind)
     assert tables.everything(store) == (RESULTS / f"{kind}.md").read_text("utf-8")
@@ -132,7 +149,7 @@ def test_a_disturbed_case_is_marked_and_run_again(run, tmp_path):
 
 def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     blank = page_from(tmp_path)
-    assert blank.count("This is unmeasured.") == 5  # CPU, AVX2, GPU, the record and the gain
+    assert blank.count("This is unmeasured.") == len(KINDS) + 2  # the record and the gain
     run("--cases=train/m*", failed="no memory")
     text = page_from(tmp_path)
     assert "1.41x (lowest 0.25x of 2: `max`)" in text
@@ -141,7 +158,7 @@ def test_the_page_shows_means_losses_failures_and_the_gain(run, tmp_path):
     assert "`train/mnist` with the default recipe (PyTorch, by 1.25x)." in text
     assert "Peak memory is at most 1.50x PyTorch's" in text
     assert "`train/max`: onnxruntime, float32: failed." in text
-    assert text.count("This is unmeasured.") == 4
+    assert text.count("This is unmeasured.") == len(KINDS) + 1
     run("--cases=train/mnist", "--device=gpu", out="gpu.json", ours=10_000)
     assert "| train/mnist | 50x" in page_from(tmp_path)
 
@@ -152,6 +169,20 @@ def test_a_run_held_to_avx2_has_its_own_file_and_section(run, tmp_path):
     assert text.index("unmeasured") < text.index("<!-- cpu-avx2") < text.index("was held to AVX2")
     with pytest.raises(SystemExit, match="2"):
         run("--cases=train/mnist", out="cpu-avx2.json")
+
+
+def test_a_cpu_without_bfloat16_has_its_own_file_and_times_no_emulation(run, with_bfloat16):
+    def precisions():
+        found = throughput.variants(Pool("cpu", 1, 600), case_named("train/max"), ["torch"])
+        return {variant.precision for variant in found}
+
+    run("--cases=train/mnist")
+    assert precisions() == {"float32", "bfloat16"}
+    with_bfloat16(False)
+    assert precisions() == {"float32"}
+    assert run("--cases=train/mnist", out="cpu-float32.json") == {"train/mnist"}
+    with pytest.raises(SystemExit, match="2"):
+        run("--cases=train/mnist")
 
 
 def test_avx2_holds_every_side_to_float32_and_keeps_other_flags(monkeypatch):

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 BLOCKS = {
     "README.md": ["headlines"],
     "docs/results.md": ["results"],
-    "docs/speed.md": ["cpu", "cpu-avx2", "gpu", "airbench", "gain"],
+    "docs/speed.md": ["cpu", "cpu-float32", "cpu-avx2", "gpu", "airbench", "gain"],
 }
 RECIPE = dc.Recipe("4C5s3-RELU-SP2-10N", optimizer=dc.Adam(0.02), epochs=2, precision="float32")
 TINY = Experiment(

@@ -22,6 +22,8 @@ def evaluate(
     Returns:
         A `tasks.Result`, with `error` in percent, its `error_interval`, `count` and `metrics`. That
         of a classifier is an `Evaluation`, that of a segmenter a `tasks.Segmentation`, and so on.
+        `unseen_error` leaves out what the model was trained on.
     """
     model.check_data(data)
-    return model.trained_for.evaluate(model, data, key=key, precision=precision).of(data)
+    result = model.trained_for.evaluate(model, data, key=key, precision=precision)
+    return result.of(data, model.seen)

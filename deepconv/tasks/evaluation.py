@@ -140,5 +140,5 @@ class Evaluation(Result):
             rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in self.member_errors)))
         return Table(("Measure", "Value"), rows)
 
-    def __repr__(self) -> str:
-        return f"Evaluation({self.error:.2f}% error: {self.wrong.sum():,} of {self.count:,})"
+    def _headline(self) -> str:
+        return f"{self.error:.2f}% error: {self.wrong.sum():,} of {self.count:,}"

@@ -138,10 +138,10 @@ class Detection(Result):
         rows.insert(0, ("Error, one minus F1", f"{self.error:.2f}%{self._interval()}"))
         return Table(("Measure", "Value"), rows + [(name, f"{n:,}") for name, n in counts.items()])
 
-    def __repr__(self) -> str:
+    def _headline(self) -> str:
         return (
-            f"Detection(F1 {self.f1:.3f}: {self.matched:,} of {self.objects:,} objects, with"
-            f" {self.found - self.matched:,} false alarms)"
+            f"F1 {self.f1:.3f}: {self.matched:,} of {self.objects:,} objects, with"
+            f" {self.found - self.matched:,} false alarms"
         )
 
 

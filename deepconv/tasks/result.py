@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepconv.data import Dataset
+from deepconv.data import Dataset, Seen
 from deepconv.table import Table
 from deepconv.tasks.intervals import error_interval
 
@@ -21,11 +21,24 @@ class Result:
 
     count: int
     _data: Dataset | None = None
+    _trained_on: Seen | None = None
 
-    def of(self, data: Dataset) -> Self:
+    def of(self, data: Dataset, trained_on: Seen | None = None) -> Self:
         """Notes what was scored, whose groups and copies the interval counts together."""
-        vars(self)["_data"] = data
+        vars(self).update(_data=data, _trained_on=trained_on)
         return self
+
+    @functools.cached_property
+    def seen(self) -> np.ndarray:
+        """Whether the model is known to have trained on each image, a copy of it, or its group."""
+        if self._data is None or self._trained_on is None:
+            return np.zeros(self.count, bool)
+        return self._trained_on.covers(self._data)
+
+    @property
+    def unseen_error(self) -> float | None:
+        """The error on the images that are not `seen`; None if all are."""
+        return self.error_without(self.seen)
 
     @functools.cached_property
     def _units(self) -> np.ndarray | None:
@@ -33,7 +46,8 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled result must not carry the scored images along."""
-        return {"_units": self._units, **vars(self), "_data": None}
+        derived = {"_units": self._units, "seen": self.seen}
+        return derived | vars(self) | {"_data": None, "_trained_on": None}
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Result":
@@ -88,10 +102,20 @@ class Result:
         )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.summary()})"
+        return f"{type(self).__name__}({'; '.join([self._headline(), *self._overlap()])})"
 
     def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+        return self.table()._repr_html_() + "".join(f"<p>{line}</p>" for line in self._overlap())
+
+    def _headline(self) -> str:
+        return self.summary()
+
+    def _overlap(self) -> list[str]:
+        if not (count := int(self.seen.sum())):
+            return []
+        if (error := self.unseen_error) is None:
+            return ["all were seen in training"]
+        return [f"{error:.2f}% without the {count:,} seen in training"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -139,8 +139,8 @@ class Segmentation(Result):
         rows += [(name, f"{value:.3f}") for name, value in self.own_metrics.items()]
         return Table(("Measure", "Value"), rows)
 
-    def __repr__(self) -> str:
-        return f"Segmentation({self.error:.2f}% of pixels wrong in {self.count:,} images)"
+    def _headline(self) -> str:
+        return f"{self.error:.2f}% of pixels wrong in {self.count:,} images"
 
 
 def rand_error(mask: np.ndarray, guess: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -163,12 +164,24 @@ def compare(
 
     units = test.units if len(np.unique(test.units)) < len(test) else None
 
+    seen = np.zeros(len(test), bool)
+
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
-        pairs = (evaluate(model, test, key=key, precision=precision).by_example for model in models)
+        pairs = []
+        for model in models:
+            result = evaluate(model, test, key=key, precision=precision)
+            seen[result.seen] = True
+            pairs.append(result.by_example)
         mistakes, chances = map(np.stack, zip(*pairs, strict=True))
         return Outcomes(mistakes, chances, units)
 
     first, second = map(outcomes, sides)
+    if seen.any():
+        warnings.warn(
+            f"a model was trained on {seen.sum():,} of these {len(test):,} images, or on their"
+            " copies or groups, which flatters it; compare on images that none has seen",
+            stacklevel=2,
+        )
     difference = float(first.errors.mean() - second.errors.mean())
     return Comparison.from_variances(difference, first.variances(second))
 

@@ -1,18 +1,19 @@
 """Tables such as `splits.csv`, which lie among images and give their splits and groups."""
 
-import fnmatch
-import functools
+import itertools
 import os
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from deepconv.data.io import files
-from deepconv.data.names import NO_GROUP, class_name, loose_name, split_named
+from deepconv.data.names import NO_GROUP, listed, loose_name, split_named
 from deepconv.data.sources import tables
 from deepconv.data.sources.listing import Listing
+from deepconv.data.sources.lookup import Index, is_pattern
 
 _HEADINGS = {
     "path": tables.HEADINGS["path"],
@@ -21,6 +22,7 @@ _HEADINGS = {
 }
 _REQUIRED = [{"path", "split"}, {"path", "group"}]
 _SUFFIXES = (*tables.SUFFIXES, ".xlsx", ".xls", ".ods", ".json")
+_Rows = dict[Path, tables.Row]
 
 
 class Place(NamedTuple):
@@ -74,7 +76,7 @@ def find(source: Path, images: Sequence[str], inside: Iterable[str] | None = Non
 def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) -> dict[Path, Place]:
     """Where the tables that were `found` put the images, which `source` alone puts in `places`.
 
-    A table that `is_named` overrules the source. Any other adds only what the source lacks.
+    A table that `is_named` overrules the source. Any other adds only what both lack, and says so.
     """
     has = {
         "split": any(place.split != "train" for place in places.values()),
@@ -82,26 +84,35 @@ def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) ->
     }
     readable = [table for table in found if _headings(table)]
     is_split = readable or has["split"]  # A spreadsheet may be what those were made from.
-    for table in found:
-        if table not in readable and (table.suffix.lower() == ".csv" or not is_split):
+    for table in sorted({*found} - {*readable}):
+        if table.suffix.lower() == ".csv" or not is_split:
             raise ValueError(
                 f"{table} needs a column headed 'path', and 'split' or 'group' or both. Save it so "
                 "as a CSV file, or rename it if it does not split these images."
             )
-    given: dict[str, dict[Path, tuple[str, Path]]] = {"split": {}, "group": {}}
-    for table in readable:
-        known = [] if is_named(table) else [column for column in has if has[column]]
-        for image, row in _rows(source, table, list(places), known).items():
-            for column, values in given.items():
-                if not (value := getattr(row, column)):
-                    continue
-                first, other = values.setdefault(image, (value, table))
-                if loose_name(first) != loose_name(value):
-                    raise ValueError(
-                        f"{other} and {table} give {image.name} two {column}s. Keep one of them."
-                    )
-    splits, groups = ({image: value for image, (value, _) in on.items()} for on in given.values())
-    is_within = all(source.is_dir() and table.is_relative_to(_folder(source)) for table in readable)
+    index = Index(_folder(source), places)
+    try:
+        named = _given(
+            (table, _named_rows(source, table, index)) for table in filter(is_named, readable)
+        )
+        lacking = [column for column in has if not (has[column] or named[column])]
+        unnamed = itertools.filterfalse(is_named, readable)
+        others = _given((table, _other_rows(table, index, lacking)) for table in unnamed)
+    except ValueError as error:
+        raise ValueError(f"{error} Move away a table that is for something else.") from None
+    for column, values in others.items():
+        if any(value != getattr(places[image], column) for image, (value, _) in values.items()):
+            origins = listed(sorted({str(table) for _, table in values.values()}), 3)
+            warnings.warn(
+                f"Took the {column}s of {len(values):,} images from {origins}. If that column means"
+                " something else, give it another heading",
+                stacklevel=1,
+            )
+    splits, groups = (
+        {image: value for image, (value, _) in (named[column] or others[column]).items()}
+        for column in Place._fields
+    )
+    is_within = all(_is_within(table, source) for table in readable)
     if not is_within and len(splits) == len(places) and len({*splits.values()}) == 1:
         splits = {}  # The source is one split of a larger set, and was asked for by itself.
     spellings, result = dict[str, str](), {}
@@ -140,73 +151,89 @@ def relisted(
     }
 
 
-def _rows(
-    source: Path, table: Path, images: Sequence[Path], known: Sequence[str]
-) -> dict[Path, tables.Row]:
-    """The row of each image that a line names, without the columns that are `known`."""
-    if not (layout := tables.with_headings(tables.read_lines(table), _HEADINGS, _REQUIRED)):
+def _given(contents: Iterable[tuple[Path, _Rows]]) -> dict[str, dict[Path, tuple[str, Path]]]:
+    """For "split" and for "group": each image's, and the table that gives it."""
+    given: dict[str, dict[Path, tuple[str, Path]]] = {column: {} for column in Place._fields}
+    for table, rows in contents:
+        for image, row in rows.items():
+            for column, values in given.items():
+                if not (value := getattr(row, column)):
+                    continue
+                first, other = values.setdefault(image, (value, table))
+                if first != value and loose_name(first) != loose_name(value):
+                    raise ValueError(
+                        f"{other} and {table} give {image.name} two {column}s. Keep one of them."
+                    )
+    return given
+
+
+def _named_rows(source: Path, table: Path, index: Index) -> _Rows:
+    """Of a table that `is_named`. Each line must name an image, or else none."""
+    layout, paths = _read(table)
+    images = index.find(table.parent, paths)
+    missing = {*paths} - images.keys()
+    if missing and not _is_within(table, source):  # The source may be a part of a larger set.
+        beyond = Index(table.parent, map(Path, files.walk(table.parent)))
+        missing -= beyond.find(table.parent, missing).keys()
+    if not images and not _is_plainly_named(table):
+        if missing:
+            warnings.warn(
+                f"{table} is not used, since its lines name none of these images. One of them is"
+                f" {min(missing)!r}",
+                stacklevel=1,
+            )
         return {}
-    folder = _folder(source)
-    index = _Index(table.parent, folder, images)
-    if not is_named(table):
-        cells = [layout.named(line) for _, line in layout.lines]
-        if not any(split_named(cell.get("split", "")) for cell in cells):
-            known = [*known, "split"]  # "set" can mean other things
-        columns = {name: at for name, at in layout.columns.items() if name not in known}
-        if len(columns) < 2 or not any(index.find(cell["path"]) for cell in cells):
-            return {}
-        layout = tables.Layout(columns, [""] * len(layout.header), layout.lines)
+    for (line, _), path in zip(layout.lines, paths, strict=True):
+        if path in missing:
+            raise ValueError(
+                f"{table}, line {line}: no labelled image is named {path!r}. Write * for any part "
+                "of a name."
+            )
+    return _by_image(table, layout, images)
 
-    @functools.cache
-    def beyond() -> _Index:
-        """The table may be for a larger set, of which the source is a part."""
-        is_within = source.is_dir() and table.is_relative_to(folder)
-        return _Index(
-            table.parent, folder, () if is_within else map(Path, files.walk(table.parent))
+
+def _other_rows(table: Path, index: Index, lacking: Sequence[str]) -> _Rows:
+    """Of any other table: the lines that name an image, with the columns that are `lacking`."""
+    layout, paths = _read(table)
+    columns = {name: at for name, at in layout.columns.items() if name in ("path", *lacking)}
+    if not any(split_named(layout.named(cells).get("split", "")) for _, cells in layout.lines):
+        columns.pop("split", None)  # "set" can mean other things
+    images = index.find(table.parent, paths) if len(columns) > 1 else {}
+    # Classes often number their files alike. A group that is too large flatters no error.
+    shared = [path for path in images if len(images[path]) > 1 and not is_pattern(path)]
+    if shared and columns.pop("split", None) is not None:
+        warnings.warn(
+            f"The splits in {table} are not used, since {shared[0]!r} names several images. Start"
+            " each path with its folder",
+            stacklevel=1,
         )
+    if not images or len(columns) < 2:
+        return {}
+    lines = [  # An open quote may hide other lines.
+        line
+        for line, path in zip(layout.lines, paths, strict=True)
+        if path in images or "\n" in "".join(line[1])
+    ]
+    return _by_image(table, tables.Layout(columns, [""] * len(layout.header), lines), images)
 
+
+def _read(table: Path) -> tuple[tables.Layout, list[str]]:
+    """A table, and the path on each of its lines."""
+    layout = tables.with_headings(tables.read_lines(table), _HEADINGS, _REQUIRED)
+    layout = layout or tables.Layout({}, [], [])
+    return layout, [layout.named(cells)["path"] for _, cells in layout.lines]
+
+
+def _by_image(table: Path, layout: tables.Layout, images: Mapping[str, set[Path]]) -> _Rows:
     rows = defaultdict[Path, list[tables.Row]](list)
     for row in layout.rows(table):
-        named = index.find(row.path)
-        if not named and is_named(table) and not beyond().find(row.path):
-            raise ValueError(
-                f"{table}, line {row.line}: no labelled image is named {row.path!r}. Write * for "
-                "any part of a name."
-            )
-        for image in named:
+        for image in images.get(row.path, ()):
             rows[image].append(row._replace(path=image.name))
     return {image: tables.merged(table, own, "split", "group") for image, own in rows.items()}
 
 
-class _Index:
-    """Finds images by their name, their path or a pattern, for a table that lies in `home`."""
-
-    def __init__(self, home: Path, folder: Path, images: Iterable[Path]) -> None:
-        self._home, self._exact = home, {_absolute(image): image for image in images}
-        self._own, self._any, self._whole = (defaultdict[str, set[Path]](set) for _ in range(3))
-        for path, image in self._exact.items():
-            tops = [top for top in (home, folder) if path.is_relative_to(top)]
-            depths = [len(path.parts) - len(top.parts) for top in tops or [Path()]]
-            for spelling in path, path.with_suffix(""):
-                ends = _ends(_plain(str(spelling)))
-                self._whole[whole := ends[depths[0] - 1]].add(image)
-                for end in (ends[0], whole) if home in tops else ():
-                    self._own[end].add(image)
-                for end in ends[: max(depths)]:
-                    self._any[end].add(image)
-
-    def find(self, cell: str) -> set[Path]:
-        """Those in the table's own folder come first."""
-        name = _plain(cell).removeprefix(_plain(f"{self._home}/"))
-        for names in self._own, self._any:
-            if name in names:
-                return names[name]
-            if re.search(r"[*?[]", name) and (matches := fnmatch.filter(names, name)):
-                return set().union(*(names[match] for match in matches))
-        if os.path.isfile(path := _absolute(self._home / cell)):  # noqa: PTH113 (for any name)
-            return {self._exact[path]} if path in self._exact else set()
-        # The path may start higher up, or on another machine.
-        return next((self._whole[end] for end in _ends(name)[::-1] if end in self._whole), set())
+def _is_within(table: Path, source: Path) -> bool:
+    return source.is_dir() and table.is_relative_to(_folder(source))
 
 
 def _headings(table: Path) -> list[str]:
@@ -227,13 +254,3 @@ def _folder(source: Path) -> Path:
 
 def _absolute(path: files.PathLike) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100 (a linked image keeps its place and name)
-
-
-def _ends(path: str) -> list[str]:
-    """For "a/b/c", these are "c", "b/c" and "a/b/c"."""
-    parts = path.split("/")
-    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]
-
-
-def _plain(name: str) -> str:
-    return class_name(name).replace("\\", "/").removeprefix("./").casefold()

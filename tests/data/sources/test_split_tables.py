@@ -1,7 +1,13 @@
+import fnmatch
+import re
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from deepconv import data
+from deepconv.data.sources import lookup, split_tables
+from deepconv.data.sources.split_tables import Place
 
 IMAGES = ["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]
 TABLE = b"path,group,split\n1,P1,train\n2.png,P2,test\ndog/3,p1,train\n*4*,P2,test"
@@ -112,3 +118,86 @@ def test_a_table_of_splits_that_cannot_be_read_is_refused(save, photos):
     save("photos/split.csv", b"1.png,0\n2.png,1")
     with pytest.raises(ValueError, match=r"split\.csv needs a column headed 'path'"):
         data.load(photos)
+
+
+@pytest.mark.parametrize("unlabelled", [b"", b"\n8.png,P3,unlabelled\n9.png,P3,,,stray"])
+def test_a_table_of_another_name_says_what_it_gave(save, photos, unlabelled):
+    save("photos/metadata.csv", TABLE + unlabelled)
+    with pytest.warns(UserWarning) as caught:
+        assert places(data.load_splits(photos)) == {"train": ["P1", "P1"], "test": ["P2", "P2"]}
+    for warning, column in zip(caught, ["splits", "groups"], strict=True):
+        assert re.match(rf"Took the {column} of 4 images from .*metadata", str(warning.message))
+
+
+def test_an_open_quote_in_a_table_of_another_name_is_refused(save, photos):
+    save("photos/metadata.csv", b'path,group,note\n1,A\n9,B,"open\n2.png,A\n3.png,C')
+    with pytest.raises(ValueError, match=r"Close the quote.* Move away a table"):
+        data.load(photos)
+
+
+def test_your_own_splits_overrule_those_that_came_with_the_images(save, photos):
+    save("photos/metadata.csv", TABLE)
+    save("photos/splits.csv", b"path,split\n1,test\n3,test")
+    with pytest.warns(UserWarning, match="Took the groups"):
+        assert places(data.load_splits(photos)) == {"train": ["P2", "P2"], "test": ["P1", "P1"]}
+
+
+def test_splits_by_names_that_classes_share_are_named_as_unused(save, photos):
+    save("photos/dog/1.png")
+    save("photos/labels.csv", b"filename,label,split\n1.png,cat,test\n2.png,cat,train")
+    with pytest.warns(UserWarning, match=r"not used, since '1\.png' names several images"):
+        assert places(data.load_splits(photos)) == {"train": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("groups.csv", b"id,group\ncat,felines\ndog,canines"),
+        ("split_summary.csv", b"split,images\ntrain,800\ntest,200"),
+        ("split_log.csv", b"path,split\n/raw/a.png,train\n/raw/b.png,test"),
+    ],
+)
+def test_a_table_that_names_no_image_is_named_as_unused(save, photos, name, content):
+    table = save(f"photos/{name}", content)
+    with pytest.warns(UserWarning, match=f"{name} is not used"):
+        assert places(data.load_splits(photos)) == {"train": None}
+    table.rename(photos / "splits.csv")
+    with pytest.raises(ValueError, match="line 2: no labelled image is named"):
+        data.load(photos)
+
+
+def test_patterns_match_as_fnmatch_does(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def texts(letters, count):
+        return {"".join(rng.choice(list(letters), rng.integers(1, 6))) for _ in range(count)}
+
+    names = texts("ab_[]", 200)
+    patterns = texts("ab_**?[]!", 500) - names
+    found = lookup.Index(tmp_path, [tmp_path / name for name in names]).find(tmp_path, patterns)
+    assert len(found) > 50
+    for pattern in patterns:
+        assert {path.name for path in found.get(pattern, ())} == {*fnmatch.filter(names, pattern)}
+
+
+@pytest.mark.parametrize("has_own_tables", [False, True])
+def test_the_work_for_a_patient_does_not_grow_with_their_number(
+    save, tmp_path, monkeypatch, has_own_tables
+):
+    def steps(count):
+        root = tmp_path / str(count)
+        images = {root / f"{n}/scan_{n:03}_a.png": Place("train", "") for n in range(count)}
+        lines = [f"*scan_{n:03}_*.png,P{n}" for n in range(count)]
+        parts = {f"{n}/": [line] for n, line in enumerate(lines)} if has_own_tables else {"": lines}
+        found = [
+            save(f"{count}/{folder}splits.csv", "\n".join(["path,group", *own]).encode())
+            for folder, own in parts.items()
+        ]
+        with monkeypatch.context() as patch:
+            patch.setattr(lookup, "class_name", spelt := Mock(wraps=lookup.class_name))
+            patch.setattr(fnmatch, "filter", tried := Mock(wraps=fnmatch.filter))
+            moved = split_tables.placed(root, found, images)
+        assert [place.group for place in moved.values()] == [f"P{n}" for n in range(count)]
+        return spelt.call_count + sum(len(call.args[0]) for call in tried.call_args_list)
+
+    assert steps(80) < 5 * steps(20)

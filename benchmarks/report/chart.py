@@ -25,7 +25,7 @@ def draw(store: Store, path: Path) -> None:
     axes.axvline(1, color="black", linewidth=1)
     axes.set_yticks(range(len(cases)), [case["name"] for case in cases])
     axes.invert_yaxis()
-    axes.set_xlabel(f"deepconv's speed over the peer's best, on the {store.kind.upper()}")
+    axes.set_xlabel(f"deepconv's speed over the peer's best, on the {store.kind[:3].upper()}")
     if axes.containers:
         figure.legend(loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path, dpi=120)

@@ -40,8 +40,8 @@ def is_named(table: Path) -> bool:
 def find(source: Path, images: Sequence[str], inside: Iterable[str] | None = None) -> list[Path]:
     """The tables that may bear on the `images` of a folder or a label file.
 
-    Anywhere inside a folder, their headings give them away. Beside a label file, or above a
-    folder, they must also be `is_named`, since other files there may be about anything.
+    Anywhere inside a folder, or beside a label file, their headings give them away. Further off,
+    they must also be `is_named`, since other files there may be about anything.
 
     Args:
         source: The folder or the file.
@@ -60,7 +60,7 @@ def find(source: Path, images: Sequence[str], inside: Iterable[str] | None = Non
         near |= {folder, *(p for h in homes for p in (h, *h.parents) if p.is_relative_to(top))}
     for one in near:
         named = (path for path in one.glob("[!.]*") if path.suffix.lower() in _SUFFIXES)
-        found.update(filter(is_named, named))
+        found.update(named if one == folder else filter(is_named, named))
     # Another edition of a label file, such as another fold, has the same headings.
     own = [] if is_folder else [_headings(source)]
     return sorted(
@@ -96,6 +96,8 @@ def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) ->
             (table, _named_rows(source, table, index)) for table in filter(is_named, readable)
         )
         lacking = [column for column in has if not (has[column] or named[column])]
+        if not source.is_dir():  # Groups can only prevent a leak; splits would overrule the choice.
+            lacking = [column for column in lacking if column == "group"]
         unnamed = itertools.filterfalse(is_named, readable)
         others = _given((table, _other_rows(table, index, lacking)) for table in unnamed)
     except ValueError as error:

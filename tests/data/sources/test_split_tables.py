@@ -129,6 +129,13 @@ def test_a_table_of_another_name_says_what_it_gave(save, photos, unlabelled):
         assert re.match(rf"Took the {column} of 4 images from .*metadata", str(warning.message))
 
 
+def test_a_table_of_another_name_beside_a_label_file_gives_only_groups(save, photos):
+    save("photos/metadata.csv", TABLE)
+    labels = save("photos/labels.csv", b"path,label\ncat/1,a\ncat/2,a\ndog/3,b")
+    with pytest.warns(UserWarning, match="Took the groups of 3 images"):
+        assert places(data.load_splits(labels)) == {"train": ["P1", "P2", "P1"]}
+
+
 def test_an_open_quote_in_a_table_of_another_name_is_refused(save, photos):
     save("photos/metadata.csv", b'path,group,note\n1,A\n9,B,"open\n2.png,A\n3.png,C')
     with pytest.raises(ValueError, match=r"Close the quote.* Move away a table"):

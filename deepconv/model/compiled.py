@@ -18,7 +18,7 @@ from deepconv.model.inference import Inference
 
 # The most pixels and images in a batch, and the batches in a call. A CPU is fastest while
 # activations stay in its cache, and pays for fresh pages of working memory in every call.
-_LIMITS = {"cpu": (2**18, 64, 32), "accelerator": (2**22, 2048, 1)}
+_LIMITS = {"cpu": (2**20, 64, 32), "accelerator": (2**22, 2048, 1)}
 _MOST_SPARE_BYTES = 1 << 27
 
 

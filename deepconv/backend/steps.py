@@ -92,9 +92,12 @@ class Elementwise(Step):
 
     Attributes:
         rectifies: Whether it is max(x, 0).
+        lengthy: Whether it is a long chain of arithmetic with no parameters, so that a kernel
+            gains from working on several vectors side by side.
     """
 
     rectifies: ClassVar[bool] = False
+    lengthy: ClassVar[bool] = False
 
     def function(self, x: jax.Array, /, *parameters: jax.Array) -> jax.Array:
         raise NotImplementedError

@@ -52,5 +52,7 @@ def gelu(x: jax.Array) -> jax.Array:
 
 
 class _Gelu(steps.Elementwise):
+    lengthy = True
+
     def function(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
         return jax.nn.gelu(x)

@@ -11,18 +11,32 @@ from deepconv.backend import steps
 from deepconv.backend.fusion import apply
 from deepconv.ops.checks import as_floats
 
-# XLA's rational function for erf in float32. Beyond the limit, erf rounds to 1.
-_LIMIT = 3.7439211627767994
-_NUMERATOR = (2.2905065861e-4, 3.4082910107e-3, 5.0955695062e-2, 0.1852083224, 1.1283791435)
-_DENOMINATOR = (
-    -1.1791602954e-7,
-    2.3547966471e-5,
-    1.0179625279e-3,
-    1.4070470171e-2,
-    0.11098505178,
-    0.4974692511,
-    1.0,
+# Eighth roots, as polynomials in a = |x| that are fitted for the least greatest error, 4e-7. The
+# first is of the normal distribution's tail Q(a), and the second of (a Q(a))' / (_TURN - a).
+_TAIL = (
+    -2.88882003e-7,
+    7.3753336e-6,
+    -5.96296154e-5,
+    3.23190015e-5,
+    1.50785431e-3,
+    -6.75421908e-4,
+    -3.19262546e-2,
+    -9.14578538e-2,
+    0.917004042,
 )
+_SLOPE = (
+    2.98218824e-6,
+    -3.1457416e-5,
+    -1.26389989e-4,
+    2.51363856e-3,
+    -3.03392131e-3,
+    -4.56221088e-2,
+    -3.15531307e-2,
+    0.950296409,
+)
+_TURN = 0.7517915246935645
+_LIMIT = 6.0
+"""Beyond it the tail is under 1e-9."""
 
 
 def exact_gelu(x: jax.Array) -> jax.Array:
@@ -31,18 +45,35 @@ def exact_gelu(x: jax.Array) -> jax.Array:
 
 
 class _ExactGelu(steps.Elementwise):
+    lengthy = True
+
     def _plain(self, x: jax.Array, *_: jax.Array) -> jax.Array:
         wide = steps.widened(x)
         return (wide * (jax.lax.erf(wide / math.sqrt(2)) + 1) * 0.5).astype(x.dtype)
 
     def function(self, x: jax.Array, /, *_: jax.Array) -> jax.Array:
-        """A kernel has no instruction for erf."""
-        z = x * math.sqrt(0.5)
-        square = z * z
-        inside = square < _LIMIT**2
-        square = jnp.where(inside, square, 0)
-        half_erf = 0.5 * z * _polynomial(_NUMERATOR, square) / _polynomial(_DENOMINATOR, square)
-        return jnp.where(inside, x * (half_erf + 0.5), jnp.where(x < 0, 0, x))
+        return _without_erf(x)
+
+
+@jax.custom_jvp
+def _without_erf(x: jax.Array) -> jax.Array:
+    """max(x, 0) - |x| Q(|x|). A kernel has no instruction for erf, and divides slowly."""
+    size = _size(x)
+    return jnp.maximum(x, 0) - size * _polynomial(_TAIL, size) ** 8
+
+
+def _derivative(tangent: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:
+    """Differentiating the polynomial would take twice as long, and lose digits."""
+    size = _size(x)
+    slope = (_TURN - size) * _polynomial(_SLOPE, size) ** 8
+    return tangent * jnp.where(x > 0, 1 - slope, slope)
+
+
+_without_erf.defjvps(_derivative)
+
+
+def _size(x: jax.Array) -> jax.Array:
+    return jnp.where(abs(x) > _LIMIT, _LIMIT, abs(x))
 
 
 def _polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:

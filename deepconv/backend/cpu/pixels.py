@@ -8,9 +8,11 @@ from typing import Any
 
 from deepconv.backend.cpu.codegen import elementwise
 from deepconv.backend.cpu.codegen.runtime import Memory
-from deepconv.backend.cpu.codegen.tracing import Variable, loop, target
+from deepconv.backend.cpu.codegen.tracing import Variable, loop, side_by_side, target
 from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, full, remaining, round_up, shuffle
 from deepconv.backend.steps import ChannelChoice, ChannelMoments, ChannelWindow, Elementwise, Step
+
+_SIDE_BY_SIDE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +82,26 @@ class _ElementwiseRow(Row):
             for total, sums in zip(totals, self.gradients, strict=True):
                 if sums is not None:
                     sums[at] = sums[at] + total.value
+
+
+class _LengthyRow(Row):
+    """Each instruction of one vector waits for the last, so those of several are interleaved."""
+
+    def forward(self, x: Pointer, y: Pointer) -> None:
+        for at in self._runs():
+            y[at] = elementwise.evaluate(self.step.function, x[at])
+
+    def backward(self, x: Pointer, g: Pointer) -> None:
+        for at in self._runs():
+            (g[at],) = elementwise.pull_back(self.step.function, g[at], x[at])
+
+    def _runs(self) -> Iterator[Any]:
+        """A loop over the whole row, with the room between its pixels."""
+        length = (self.pixels - 1) * self.pitch + round_up(self.channels, target().lanes)
+        whole = length - length % (_SIDE_BY_SIDE * target().lanes)
+        with side_by_side(_SIDE_BY_SIDE):
+            yield from loop(whole, target().lanes)
+        yield from loop(length, target().lanes, start=whole)
 
 
 class _SumsRow(Row):
@@ -223,4 +245,6 @@ _ROWS = {
 
 
 def row_for(step: Step, *arguments: Any) -> Row:
+    if isinstance(step, Elementwise) and step.lengthy:
+        return _LengthyRow(step, *arguments)
     return next(row for kind, row in _ROWS.items() if isinstance(step, kind))(step, *arguments)

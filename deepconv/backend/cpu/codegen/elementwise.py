@@ -195,6 +195,7 @@ def _tanh(x: Vector) -> Vector:
 
 _FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "neg": lambda x: x * -1,
+    "abs": lambda x: x.intrinsic("fabs"),
     "square": lambda x: x * x,
     "one_minus_square": lambda x: (full(1) + x) * (full(1) - x),
     "sqrt": lambda x: x.intrinsic("sqrt"),

@@ -48,6 +48,15 @@ def target() -> Processor:
     return _module.get().processor
 
 
+@contextlib.contextmanager
+def side_by_side(vectors: int) -> Iterator[None]:
+    """Makes vectors so many times as long. LLVM then repeats each instruction for their parts."""
+    current, own = _module.get(), target()
+    current.processor = dataclasses.replace(own, lanes=own.lanes * vectors)
+    yield
+    current.processor = own
+
+
 def statement(text: str) -> None:
     _module.get().lines.append(text)
 

@@ -20,6 +20,7 @@ from deepconv.model.inference import Inference
 # activations stay in its cache, and pays for fresh pages of working memory in every call.
 _LIMITS = {"cpu": (2**20, 64, 32), "accelerator": (2**22, 2048, 1)}
 _MOST_SPARE_BYTES = 1 << 27
+_ALIGNMENT = 64
 
 
 class _Request(NamedTuple):
@@ -165,7 +166,10 @@ def filled(raw: np.ndarray, shape: nets.Shape) -> np.ndarray:
     """`raw` as a stack of batches, with black images after the last."""
     if raw.size == math.prod(shape):
         return raw.reshape(shape)
-    stack = np.zeros(shape, raw.dtype)
+    # XLA on a CPU reads an aligned array in place, so pages that hold no image are never touched.
+    size = math.prod(shape) * raw.itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    stack = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(raw.dtype).reshape(shape)
     stack.reshape(-1, *raw.shape[1:])[: len(raw)] = raw
     return stack
 

@@ -105,4 +105,4 @@ def test_exact_gelu_and_its_gradient_follow_the_normal_distribution(in_kernel):
     wide = x.astype(float)
     np.testing.assert_allclose(y, wide * normal.cdf(wide), rtol=1e-6, atol=2e-6)
     (slope,) = back(jnp.ones_like(y))
-    np.testing.assert_allclose(slope, normal.cdf(wide) + wide * normal.pdf(wide), atol=2e-5)
+    np.testing.assert_allclose(slope, normal.cdf(wide) + wide * normal.pdf(wide), atol=2e-6)

@@ -11,17 +11,19 @@ from typing import Any
 
 from deepconv.backend.cpu import weights, winograd
 from deepconv.backend.cpu.codegen.runtime import Memory, Team
-from deepconv.backend.cpu.codegen.tracing import Index, Test, least, loop, select
-from deepconv.backend.cpu.codegen.vectors import Pointer, full, remaining, round_up
+from deepconv.backend.cpu.codegen.tracing import Index, Test, least, loop, select, when
+from deepconv.backend.cpu.codegen.vectors import Pointer, fill, full, remaining, round_up
+from deepconv.backend.cpu.copying import copy_pixels
 from deepconv.backend.cpu.core import Core, Loop, Plane
 from deepconv.backend.cpu.products import Columns, Multiplier, depth_chunks, paired
-from deepconv.backend.cpu.shapes import Algorithm, Schedule, row_pitch
+from deepconv.backend.cpu.shapes import Algorithm, Problem, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
 from deepconv.backend.cpu.winograd import Grid
 
 _TILES_IN_A_SUM = 128
 _DEPTH_IN_A_TASK = 384
 _ENOUGH_TASKS = 12
+_SUMMING_TASKS = 4
 
 
 class _Matrices:
@@ -79,7 +81,8 @@ class Convolver(Core):
             return self._plane._replace(values=self._outputs.at(0, slot * self._tiles))
         return self._plane
 
-    def gather(self, slot: Index) -> None:
+    def gather(self, slot: Index, images: Pointer, image: Index, band: Index) -> None:
+        self.stage.load(images, image, band)
         for pixel, row, _ in self._input_runs(self._inputs, slot):
             matrices = self._down.inputs, self._across.inputs
             winograd.transform(*matrices, pixel.load, row.store, self._between)
@@ -108,7 +111,9 @@ class Convolver(Core):
         self, each: Loop, kernel: Pointer, bands: Index, part: Index, add: Test
     ) -> None:
         a, size = self._a, self._a.width.height(self._a.depth.count)
-        step = min(a.depth.count, _DEPTH_IN_A_TASK // size * size)
+        least_tasks = 1 if self._whole_matrices else -(-_SUMMING_TASKS // a.matrices)
+        shared = round_up(-(-a.depth.count // least_tasks), size)
+        step = min(a.depth.count, _DEPTH_IN_A_TASK // size * size, shared)
         chunks, sizes = -(-a.depth.count // step), (a.width, a.depth)
         if not self._whole_matrices and self._to_kernel:
             for task in each(a.matrices * chunks):
@@ -123,11 +128,12 @@ class Convolver(Core):
                     self._input_gradients, self._outputs, kernel, matrix, *sizes, blocks, bands
                 )
 
-    def scatter_gradient(self, slot: Index) -> None:
+    def scatter_gradient(self, slot: Index, gradient: Pointer, image: Index, band: Index) -> None:
         self.stage.clear()
         for pixel, row, count in self._input_runs(self._input_gradients, slot):
             matrices = self._down.inputs.T, self._across.inputs.T
             winograd.transform(*matrices, row.load, pixel._replace(lanes=count).add, self._between)
+        self.stage.unload(gradient, image, band)
 
     def finish(self, result: Pointer) -> None:
         weights.unpack_gradient(self._team, self._a, result, self._sums, self._schedule.parts)
@@ -252,3 +258,32 @@ class Convolver(Core):
                 second = select(whole, second, full(0, second.element))
                 words[row // 2 * pitch + at] = paired((even + at).load_raw(), second)
         return words, pitch
+
+
+class Pointwise(Convolver):
+    """A 1x1 convolution, whose pixels are its matrix's rows as they are and so need no stage."""
+
+    @staticmethod
+    def applies(problem: Problem) -> bool:
+        step = problem.step
+        sizes = {*problem.kernel[:2], step.stride, step.groups, problem.window, problem.pool_stride}
+        return sizes == {1} and not step.padding
+
+    def gather(self, slot: Index, images: Pointer, image: Index, band: Index) -> None:
+        (_, _, width, channels), pitch = self._a.problem.input, self._inputs.pitch
+        for tile, theirs, inside, outside in self._rows(slot, images, image, band):
+            own = self._inputs.at(0, tile)
+            for _ in when(inside):
+                copy_pixels(own, pitch, theirs, channels, width, channels, clean=True)
+            for _ in when(outside):
+                fill(own, width * pitch)
+
+    def scatter_gradient(self, slot: Index, gradient: Pointer, image: Index, band: Index) -> None:
+        (_, _, width, channels), found = self._a.problem.input, self._input_gradients
+        for tile, theirs, inside, _ in self._rows(slot, gradient, image, band):
+            for _ in when(inside):
+                copy_pixels(theirs, channels, found.at(0, tile), found.pitch, width, channels)
+
+    def _rows(self, slot: Index, images: Pointer, image: Index, band: Index) -> Iterator[Any]:
+        for row, _, *others in self.stage.each_row(images, image, band):
+            yield slot * self._tiles + row * self._grid[1], *others

@@ -39,8 +39,9 @@ class Core:
         """Where the output of a band lies, or its gradient."""
         return Plane(self.stage.values, self.stage.rows, self.stage.columns, self.stage.pitch)
 
-    def gather(self, slot: Index) -> None:
-        """Takes what the products need from the stage."""
+    def gather(self, slot: Index, images: Pointer, image: Index, band: Index) -> None:
+        """Takes what the products need from a band of the input."""
+        self.stage.load(images, image, band)
 
     def multiply(self, each: Loop, kernel: Pointer, bands: Index) -> None:
         """Convolves the first `bands` of the group."""
@@ -56,8 +57,9 @@ class Core:
     ) -> None:
         """Finds the wanted gradients. The kernel's is summed for each part, anew unless `add`."""
 
-    def scatter_gradient(self, slot: Index) -> None:
+    def scatter_gradient(self, slot: Index, gradient: Pointer, image: Index, band: Index) -> None:
         """The transpose of `gather`."""
+        self.stage.unload(gradient, image, band)
 
     def finish(self, result: Pointer) -> None:
         """Writes the kernel's gradient."""

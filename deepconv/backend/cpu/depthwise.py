@@ -1,6 +1,8 @@
 """Depthwise convolution, in which each lane of a vector has a filter of its own."""
 
 import collections
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +12,8 @@ from deepconv.backend.cpu.codegen.vectors import Pointer, Vector, fill, full, re
 from deepconv.backend.cpu.core import Core, Loop, Plane, add_up
 from deepconv.backend.cpu.shapes import Axis, Problem, Schedule, row_pitch
 from deepconv.backend.cpu.staging import Stage
+
+_MOST_OUTPUTS = 8
 
 
 def applies(problem: Problem) -> bool:
@@ -26,7 +30,7 @@ class Depthwise(Core):
         self._to_input, self._to_kernel = to_input, to_kernel
         self._problem, self._lanes = problem, problem.processor.lanes
         _, _, width, self._channels = problem.output
-        rows, blocks = schedule.bands.rows, -(-width // (problem.processor.registers // 4))
+        rows, blocks = schedule.bands.rows, -(-width // _MOST_OUTPUTS)
         self._block = -(-width // blocks)
         sizes, pitch = (rows, blocks * self._block), row_pitch(self._channels, self._lanes)
         down, across = (
@@ -61,23 +65,27 @@ class Depthwise(Core):
         for at, corner, outputs in self._blocks():
             sums = [Variable(full(0)) for _ in outputs]
             for i, line in self._lines(corner):
-                for j, reads in enumerate(self._reads()):
-                    weight = self._weight(kernel, i, j, at)
-                    for total, read in zip(sums, reads, strict=True):
-                        total.value = total.value.plus_product(line[read], weight)
+                weight = functools.cache(functools.partial(self._weight, kernel, i, at))
+                for read, uses in self._readers().items():
+                    value = line[read]
+                    for n, j in uses:
+                        sums[n].value = sums[n].value.plus_product(value, weight(j))
             for total, output in zip(sums, outputs, strict=True):
                 output.store(total.value)
 
     def _add_to_sums(self, sums: Pointer, pitch: int) -> None:
         """Adds the kernel's gradient to `sums`, which has a row for each tap."""
+        taps = self._problem.kernel[1]
         for at, corner, outputs in self._blocks():
             gradients = [output.load() for output in outputs]
             for i, line in self._lines(corner):
-                for j, reads in enumerate(self._reads()):
-                    place = sums + ((i * self._problem.kernel[1] + j) * pitch + at)
-                    total = place.load()
-                    for gradient, read in zip(gradients, reads, strict=True):
-                        total = total.plus_product(line[read], gradient)
+                places = [sums + ((i * taps + j) * pitch + at) for j in range(taps)]
+                totals = [place.load() for place in places]
+                for read, uses in self._readers().items():
+                    value = line[read]
+                    for n, j in uses:
+                        totals[j] = totals[j].plus_product(value, gradients[n])
+                for place, total in zip(places, totals, strict=True):
                     place.store(total)
 
     def _spread(self, kernel: Pointer) -> None:
@@ -86,15 +94,11 @@ class Depthwise(Core):
         for at, corner, outputs in self._blocks():
             gradients = [output.load() for output in outputs]
             for i, line in self._lines(corner):
-                terms = collections.defaultdict(list)
-                for j, reads in enumerate(self._reads()):
-                    weight = self._weight(kernel, i, j, at)
-                    for gradient, read in zip(gradients, reads, strict=True):
-                        terms[read].append((gradient, weight))
-                for read, pairs in terms.items():
+                weight = functools.cache(functools.partial(self._weight, kernel, i, at))
+                for read, uses in self._readers().items():
                     total = line[read]
-                    for pair in pairs:
-                        total = total.plus_product(*pair)
+                    for n, j in uses:
+                        total = total.plus_product(gradients[n], weight(j))
                     line[read] = total
 
     def _blocks(self) -> Iterator[tuple[Any, Pointer, list[Pointer]]]:
@@ -111,12 +115,13 @@ class Depthwise(Core):
         for i in loop(self._problem.kernel[0]):
             yield i, corner + i * (self._problem.step.dilation * self.stage.line)
 
-    def _reads(self) -> list[list[int]]:
-        """For each tap in a row, where each output of a block reads."""
-        step, taps = self._problem.step, range(self._problem.kernel[1])
-        starts = [n * step.stride for n in range(self._block)]
-        return [[(start + j * step.dilation) * self.stage.pitch for start in starts] for j in taps]
+    def _readers(self) -> dict[int, list[tuple[int, int]]]:
+        """For each place in a line, from the left, the outputs of a block and taps that read it."""
+        step, readers = self._problem.step, collections.defaultdict(list)
+        for n, j in itertools.product(range(self._block), range(self._problem.kernel[1])):
+            readers[(n * step.stride + j * step.dilation) * self.stage.pitch].append((n, j))
+        return dict(sorted(readers.items()))
 
-    def _weight(self, kernel: Pointer, i: Index, j: int, at: Index) -> Vector:
+    def _weight(self, kernel: Pointer, i: Index, at: Index, j: int) -> Vector:
         tap = (i * self._problem.kernel[1] + j) * self._channels
         return (kernel + (tap + at)).load(remaining(self._channels, at))

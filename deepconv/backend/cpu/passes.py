@@ -10,7 +10,7 @@ from deepconv.backend.cpu import depthwise, planning
 from deepconv.backend.cpu.codegen.runtime import Team
 from deepconv.backend.cpu.codegen.tracing import Index, least, loop, when
 from deepconv.backend.cpu.codegen.vectors import Pointer, fill, round_up
-from deepconv.backend.cpu.convolution import Convolver
+from deepconv.backend.cpu.convolution import Convolver, Pointwise
 from deepconv.backend.cpu.core import Core, Loop, Plane, add_up
 from deepconv.backend.cpu.epilogue import Array, Operands
 from deepconv.backend.cpu.outline import Outline
@@ -28,7 +28,8 @@ class _Kernel:
         problem, schedule = self.block.problem, self.schedule
         team.cycles = planning.least_cycles(problem, convolves=self.block.convolves)
         if self.algorithm:
-            return Convolver(team, self.algorithm, schedule, to_input, to_kernel)
+            kind = Pointwise if Pointwise.applies(problem) else Convolver
+            return kind(team, self.algorithm, schedule, to_input, to_kernel)
         if self.block.convolves:
             return depthwise.Depthwise(team, problem, schedule, to_input, to_kernel)
         return Core(team, problem, schedule)
@@ -74,8 +75,7 @@ class Forward(_Kernel):
 
         for turn in outer(-(-total // group)):
             for slot, image, band in slots(turn * group):
-                core.stage.load(arguments[0], image, band)
-                core.gather(slot)
+                core.gather(slot, arguments[0], image, band)
             if block.convolves:
                 core.multiply(inner, arguments[1], least(group, total - turn * group))
             for slot, image, band in slots(turn * group):
@@ -133,15 +133,13 @@ class Backward(_Kernel):
                     operands = arguments, totals, y, self._saved(saved), gradients
                     self._epilogue(team, core.plane(slot), image, band, *operands)
                     if to_kernel:
-                        core.stage.load(arguments[0], image, band)
-                        core.gather(slot)
+                        core.gather(slot, arguments[0], image, band)
                     core.gather_gradient(slot)
                 if block.convolves:
                     used = least(group, total - first)
                     core.multiply_gradient(inner, arguments[1], used, part, first > 0)
                 for slot, image, band in slots() if to_input else ():
-                    core.scatter_gradient(slot)
-                    core.stage.unload(results[0], image, band)
+                    core.scatter_gradient(slot, results[0], image, band)
         if to_kernel:
             core.finish(results[1])
         numbers = [n for n in range(1 + block.convolves, len(results)) if self.wanted[n]]

@@ -142,34 +142,41 @@ class _ChoiceRow(Row):
 
 class _MomentsRow(Row):
     def forward(self, x: Pointer, y: Pointer) -> None:
-        for first in self._places():
-            mean, variance = self._moments(x + first)
-            factor = elementwise.evaluate(self.step.factor, variance)
+        means, variances = self._moments(x)
+        for own, first in self._pixels():
+            mean, factor = means[own], elementwise.evaluate(self.step.factor, variances[own])
             for at in self._vectors():
                 y[first + at] = (x[first + at] - mean) * factor
 
     def backward(self, x: Pointer, g: Pointer) -> None:
-        for first in self._places():
-            self._pixel_backward(x + first, g + first)
+        means, variances = self._moments(x)
+        alongs = self._means(lambda own, at: g[at] * (x[at] - means[own]))
+        shifts = self._means(lambda _, at: g[at])
+        for own, first in self._pixels():
+            mean, variance, shift = means[own], variances[own], shifts[own]
+            factor = elementwise.evaluate(self.step.factor, variance)
+            (pull,) = elementwise.pull_back(self.step.factor, alongs[own] * 2, variance)
+            for at in self._vectors():
+                place = first + at
+                g[place] = ((g[place] - shift) * factor).plus_product(x[place] - mean, pull)
 
-    def _pixel_backward(self, x: Pointer, g: Pointer) -> None:
-        mean, variance = self._moments(x)
-        factor = elementwise.evaluate(self.step.factor, variance)
-        along = self._mean(lambda at: g[at] * (x[at] - mean))
-        (pull,) = elementwise.pull_back(self.step.factor, along + along, variance)
-        shift = self._mean(lambda at: g[at])
-        for at in self._vectors():
-            g[at] = ((g[at] - shift) * factor).plus_product(x[at] - mean, pull)
+    def _moments(self, x: Pointer) -> tuple[Pointer, Pointer]:
+        means = self._means(lambda _, at: x[at])
+        return means, self._means(lambda own, at: (x[at] - means[own]) * (x[at] - means[own]))
 
-    def _moments(self, x: Pointer) -> tuple[Vector, Vector]:
-        mean = self._mean(lambda at: x[at])
-        return mean, self._mean(lambda at: (x[at] - mean) * (x[at] - mean))
+    def _pixels(self) -> Iterator[tuple[Any, Any]]:
+        """A loop over a pixel's place among the means, and in the row."""
+        return ((pixel * target().lanes, pixel * self.pitch) for pixel in loop(self.pixels))
 
-    def _mean(self, term: Callable[[Any], Vector]) -> Vector:
-        total = Variable(full(0))
-        for at in self._vectors():
-            total.value += term(at).first(remaining(self.channels, at))
-        return total.value.summed() / self.channels
+    def _means(self, term: Callable[[Any, Any], Vector]) -> Pointer:
+        """A vector for each pixel. In a loop of their own, the pixels' sums overlap in time."""
+        means = self.memory.take(self.pixels, target().lanes)
+        for own, first in self._pixels():
+            total = Variable(full(0))
+            for at in self._vectors():
+                total.value += term(own, first + at).first(remaining(self.channels, at))
+            means[own] = total.value.summed() / self.channels
+        return means
 
 
 class _WindowRow(Row):

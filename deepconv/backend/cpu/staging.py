@@ -35,7 +35,7 @@ class Stage:
 
     def load(self, images: Pointer, image: Index, band: Index) -> None:
         left, right = self._padding * self.pitch, (self._padding + self._width) * self.pitch
-        for _, own, theirs, inside, outside in self._rows(images, image, band):
+        for _, own, theirs, inside, outside in self.each_row(images, image, band):
             for _ in when(inside):
                 fill(own, left)
                 copy_pixels(
@@ -52,7 +52,7 @@ class Stage:
     def unload(self, gradient: Pointer, image: Index, band: Index) -> None:
         """Writes the band to the images' `gradient`, adding to what the band before it wrote."""
         seen = select(band > 0, self.rows - self._step, 0)
-        for row, own, theirs, inside, _ in self._rows(gradient, image, band):
+        for row, own, theirs, inside, _ in self.each_row(gradient, image, band):
             first = own + self._padding * self.pitch
             pixels = theirs, self._channels, first, self.pitch, self._width, self._channels
             for _ in when(inside):
@@ -61,9 +61,10 @@ class Stage:
                 for _ in when(row < seen):
                     copy_pixels(*pixels, add=True)
 
-    def _rows(
+    def each_row(
         self, images: Pointer, image: Index, band: Index
     ) -> Iterator[tuple[Any, Pointer, Pointer, Test, Test]]:
+        """A loop over a row's number, its places here and in `images`, and whether it is there."""
         for row in loop(self.rows):
             source = band * self._step + row - self._padding
             theirs = images + (image * self._height + source) * (self._width * self._channels)

@@ -33,7 +33,7 @@ class OddPool(pooling._Max):
 
     def pick(self, cells, /, *_):
         value, _ = super().pick(cells)
-        return value, [jnp.abs(cell - value) == 0 for cell in cells]
+        return value, [jnp.sign(cell - value) == 0 for cell in cells]
 
 
 STEPS = {
@@ -41,7 +41,7 @@ STEPS = {
     "cos": Activation(odd_gradient),
     "pow": Activation(lambda x: (x * x + 1) ** 0.3),
     "scan": Activation(lambda x: jax.lax.fori_loop(0, 3, lambda _, y: y * 0.5 + x, x)),
-    "abs": OddPool(2, 2),
+    "sign": OddPool(2, 2),
 }
 
 

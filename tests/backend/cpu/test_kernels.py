@@ -300,6 +300,12 @@ def convolution(draw, dtype, *, depthwise=False):
     return case.add(ops.convolve, (*sizes, inputs, groups * outputs), **options)
 
 
+def pointwise(draw, dtype, _):
+    inputs, outputs = draw.choices([*CHANNELS, 128, 131], k=2)
+    sides = draw.choice([1, 2, 5, 11]), draw.randint(1, 13), draw.randint(1, 13)
+    return Case((*sides, inputs), dtype).add(ops.convolve, (1, 1, inputs, outputs))
+
+
 def add_pool(draw, case, pool):
     window = draw.choice([1, 2, 2, 3, 3, 4])
     case.add(pool, window=window, stride=draw.choice([window, window, 1, 2, 3]))
@@ -324,7 +330,7 @@ def add_pixel_steps(draw, case, count, kinds):
 
 
 SMOOTH = [affine.add_bias, affine.scale_and_shift, ops.response_norm, layer_norm]
-SMOOTH += [ops.scaled_tanh, ops.sigmoid, ops.gelu]
+SMOOTH += [ops.scaled_tanh, ops.sigmoid, ops.gelu, ops.exact_gelu]
 
 
 def with_epilogue(draw, case, pool):
@@ -383,6 +389,7 @@ def masked_product(draw, *_):
 KINDS = {
     "convolution": (lambda draw, dtype, _: convolution(draw, dtype), 16),
     "depthwise": (lambda draw, dtype, _: convolution(draw, dtype, depthwise=True), 4),
+    "pointwise": (pointwise, 8),
     "block": (block, 10),
     "without_convolution": (without_convolution, 10),
     "product": (product, 8),

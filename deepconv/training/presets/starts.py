@@ -46,10 +46,14 @@ def input_size(start: Predictor, train: Dataset) -> tuple[int, int]:
     """The (height, width) at which to read `train` again for the pretrained net `start`.
 
     It has the images' proportions, so that little is margin and nothing is cut off, and the area
-    that the net was trained on. Up to 1,000 images can afford more detail: 288x288 for 224x224.
+    that the net was trained on. Up to 1,000 images can afford more detail, if their files have it:
+    up to 288x288 for 224x224.
     """
-    factor = math.sqrt(math.prod(start.input_shape[:2]) / math.prod(train.image_shape[:2]))
-    factor *= _MORE_DETAIL if len(train) <= _MOST_IMAGES_IN_DETAIL else 1
+    area = native = math.prod(start.input_shape[:2])
+    if len(train) <= _MOST_IMAGES_IN_DETAIL:
+        own = math.prod(train.original_size or train.image_shape[:2])
+        area = np.clip(own, native, native * _MORE_DETAIL**2)
+    factor = math.sqrt(area / math.prod(train.image_shape[:2]))
     factor = min(factor, limits.MAX_INPUT_SIZE / max(train.image_shape[:2]))
     height, width = (max(1, round(size * factor / _GRID)) * _GRID for size in train.image_shape[:2])
     return height, width

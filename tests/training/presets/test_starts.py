@@ -47,10 +47,12 @@ def test_oblong_photographs_are_judged_by_the_size_of_their_files(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "count", "size"),
     [
-        ((128, 128), 2, (288, 288)),
-        ((108, 148), 2, (256, 352)),
-        ((64, 64), 1001, (224, 224)),
-        ((8, 2264), 2, (32, 4096)),
+        ((400, 400), 2, (288, 288)),
+        ((324, 444), 2, (256, 352)),
+        ((250, 250), 2, (256, 256)),
+        ((128, 128), 2, (224, 224)),
+        ((300, 300), 1001, (224, 224)),
+        ((8, 3000), 2, (32, 4096)),
     ],
 )
 def test_the_input_keeps_the_images_proportions(shape, count, size):

@@ -48,7 +48,7 @@ class Quantization:
             (
                 name,
                 f"{each.size / 1e6:.3g} MB ({each.size / self.float32.size:.0%})",
-                f"{each.images_per_second:,.0f}",
+                f"{each.images_per_second:,.{int(each.images_per_second < 100)}f}",
                 each.result.summary(),
             )
             for name, each in [("float32", self.float32), ("int8", self.int8)]

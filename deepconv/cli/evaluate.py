@@ -40,8 +40,9 @@ def run(options: argparse.Namespace) -> None:
     seen = dc.data.Seen.load(options.model)
     data = handler.read_test(options, model)
     result = dc.evaluate(model, data, key=jax.random.key(0))
-    overlap = reports.overlap(data, result, seen)
-    notes = reports.unchecked(data, {"The model": seen}) if seen else []
+    overlap = reports.overlap(result.of(data, seen))
+    is_published = not seen and all(member.licence for member in model.members)
+    notes = [] if is_published else reports.unchecked(data, {"The model": seen})
     path = reports.write_evaluation(
         options, model, data, train=seen, evaluation=result, notes=notes
     )

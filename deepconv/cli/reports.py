@@ -12,18 +12,16 @@ from deepconv import files
 REPORT = "report.html"
 
 
-def overlap(
-    data: "dc.data.Dataset", result: "dc.tasks.Result", seen: "dc.data.Seen | None"
-) -> dict[str, Any]:
+def overlap(result: "dc.tasks.Result") -> dict[str, Any]:
     """Warns of examples that training gave away. Returns their count, and the error of the rest."""
-    if seen is None or not (shared := seen.covers(data)).any():
+    if not (count := int(result.seen.sum())):
         return {}
     warnings.warn(
-        f"the model was trained on {shared.sum():,} of these {len(data):,} images, or on their"
+        f"the model was trained on {count:,} of these {result.count:,} images, or on their"
         " copies or groups; expect a higher error on new ones",
         stacklevel=1,
     )
-    return {"seen_count": int(shared.sum()), "unseen_error": result.error_without(shared)}
+    return {"seen_count": count, "unseen_error": result.unseen_error}
 
 
 def unchecked(data: "dc.data.Dataset", records: Mapping[str, "dc.data.Seen | None"]) -> list[str]:

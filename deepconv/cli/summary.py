@@ -47,7 +47,7 @@ def conclude(
         result, known = dc.evaluate(model, data, key=key), seen
         print(f"{name} error: {result.summary()}", flush=True)
         if data is not splits.train:
-            reports.print_unseen(reports.overlap(data, result, seen))
+            reports.print_unseen(reports.overlap(result.of(data, seen)))
     if model.trained_for.kind == "classify":
         done = f"calibrated on {sum(map(len, held_out)):,} held-out images"
         print(f"Confidences: {f'not calibrated, since {obstacle}' if obstacle else done}")

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from deepconv.data import Dataset
+from deepconv.data import Dataset, Seen
 from deepconv.model.evaluation import evaluate
 from deepconv.model.model import Predictor
 
@@ -164,19 +164,14 @@ def compare(
 
     units = test.units if len(np.unique(test.units)) < len(test) else None
 
-    seen = np.zeros(len(test), bool)
-
     def outcomes(models: Sequence[Predictor]) -> Outcomes:
-        pairs = []
-        for model in models:
-            result = evaluate(model, test, key=key, precision=precision)
-            seen[result.seen] = True
-            pairs.append(result.by_example)
+        pairs = [evaluate(model, test, key=key, precision=precision).by_example for model in models]
         mistakes, chances = map(np.stack, zip(*pairs, strict=True))
         return Outcomes(mistakes, chances, units)
 
     first, second = map(outcomes, sides)
-    if seen.any():
+    record = Seen.joined(model.seen for side in sides for model in side)
+    if record and (seen := record.covers(test)).any():
         warnings.warn(
             f"a model was trained on {seen.sum():,} of these {len(test):,} images, or on their"
             " copies or groups, which flatters it; compare on images that none has seen",

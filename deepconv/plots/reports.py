@@ -213,14 +213,14 @@ def _duplicates(data: Dataset, seen: Seen | None, result: Result, root: Path) ->
     title = "Duplicates of training images"
     if seen is None:
         return page.section(title, "Not looked for: the training set was not given.")
-    shared = seen.covers(data)
+    shared = result.of(data, seen).seen
     if not shared.any():
         return page.section(title, "None of these is a training image, or a copy of one.")
     text = (
         f"{shared.sum():,} of these {len(data):,} images are in the training set too, as they are,"
         " as copies or by their group."
     )
-    if (error := result.error_without(shared)) is not None:
+    if (error := result.unseen_error) is not None:
         text += f" Without them the error is {error:.2f}%."
     shown = np.flatnonzero(shared)[: galleries.MOST_ROWS]
     header, rows = ["Image", "Label"], [_entry(data, int(index), root) for index in shown]

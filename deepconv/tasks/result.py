@@ -25,6 +25,9 @@ class Result:
 
     def of(self, data: Dataset, trained_on: Seen | None = None) -> Self:
         """Notes what was scored, whose groups and copies the interval counts together."""
+        if data is not self._data or trained_on is not self._trained_on:
+            for derived in "seen", "_units":
+                vars(self).pop(derived, None)
         vars(self).update(_data=data, _trained_on=trained_on)
         return self
 
@@ -38,7 +41,7 @@ class Result:
     @property
     def unseen_error(self) -> float | None:
         """The error on the images that are not `seen`; None if all are."""
-        return self.error_without(self.seen)
+        return None if self.seen.all() else _percent(*(x[~self.seen] for x in self.by_example))
 
     @functools.cached_property
     def _units(self) -> np.ndarray | None:
@@ -80,10 +83,6 @@ class Result:
     def metrics(self) -> dict[str, Any]:
         """Every figure but `error`, by name."""
         return {}
-
-    def error_without(self, left_out: np.ndarray) -> float | None:
-        """The error once the marked images are left out; None if all are."""
-        return None if left_out.all() else _percent(*(each[~left_out] for each in self.by_example))
 
     def summary(self) -> str:
         """The error and the other figures, in one line."""

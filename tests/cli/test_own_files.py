@@ -86,6 +86,7 @@ def test_what_any_ancestor_trained_on_is_not_held_out_or_scored_unannounced(deep
     dc.load(tmp_path / "first").save(tmp_path / "bare")
     assert "does not record" not in train("a", "copied", "--init", tmp_path / "bare").err
     (tmp_path / "bare" / "training_hashes.npy").unlink()
+    assert "does not record" in deepconv("evaluate", tmp_path / "bare", tmp_path / "a").out
     fourth = train("a", "fourth", "--init", tmp_path / "bare")
     assert "does not record" in fourth.err and "may include its training images" in fourth.out
     scored = deepconv("evaluate", tmp_path / "fourth", tmp_path / "b")

@@ -22,6 +22,7 @@ def test_a_result_has_a_second_error_without_what_the_model_was_trained_on():
     assert "seen in training" in result._repr_html_()
     assert "all were seen in training" in repr(dc.evaluate(model, train))
     assert "seen" not in repr(clean)
+    assert not result.of(data, dc.data.seen.NOTHING).seen.any()
     assert not dc.evaluate(dataclasses.replace(model, seen=None), data).seen.any()
     with pytest.warns(UserWarning, match="trained on 20 of these 60 images"):
         dc.compare(dataclasses.replace(model, seen=None), model, data)

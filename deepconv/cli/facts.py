@@ -20,12 +20,21 @@ def of_data(splits: "dc.data.Splits") -> dict[str, str]:
     return {
         "Data": train.source + " (read from disk in every epoch)" * (not train.in_memory),
         "Images": ", ".join(counts),
+        "Groups": _groups(train),
         "Input size" if train.labels.ndim == 1 else "Largest size": size(
             train.image_shape, train.peak
         ),
         "Classes": f"{len(train.classes):,}: {dc.data.names.listed(train.classes)}",
         **of_reading(train.reading),
     }
+
+
+def _groups(train: "dc.data.Dataset") -> str:
+    if train.groups is None:
+        return ""
+    names = [*dict.fromkeys(map(str, train.groups))]
+    given = [name for name in names if not name.startswith(dc.data.names.NO_GROUP)]
+    return f"{len(names):,} for training, such as {dc.data.names.listed(given[:3])}"
 
 
 def of_reading(reading: Mapping[str, Any]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import deepconv as dc
 from deepconv import files
 from deepconv.cli import facts
 
@@ -76,7 +77,7 @@ class Output:
 
 def _names(paths: Sequence[Path]) -> list[Path]:
     """A name for each image's PNG: its place under the images' common folder, kept unique."""
-    whole = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 - links keep their names
+    whole = [dc.data.io.files.absolute(path) for path in paths]
     root = os.path.commonpath([path.parent for path in whole])
     short = [path.relative_to(root).with_suffix(".png") for path in whole]
     if len({str(name).casefold() for name in short}) == len(short):

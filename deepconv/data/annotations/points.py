@@ -16,7 +16,7 @@ OBJECT = "object"
 UNITS = {"pixels": None, "percent": 100, "fraction": 1}
 """The value of x and y at an image's far edge."""
 _HEADINGS = {
-    **{name: tables.HEADINGS[name] for name in ("path", "label", "split", "group")},
+    **{name: tables.HEADINGS[name] for name in ("path", "label", "split")},
     "x": ("x", "column", "col", "posx", "xpos", "positionx", "xcoordinate", "xcoord"),
     "y": ("y", "row", "posy", "ypos", "positiony", "ycoordinate", "ycoord"),
     "middle_x": ("centerx", "centrex", "xcenter", "xcentre", "cx", "centroidx"),

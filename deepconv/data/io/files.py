@@ -44,6 +44,11 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def absolute(path: PathLike) -> Path:
+    """Unlike `Path.resolve`, this leaves a linked image its place and name."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def has_image_suffix(name: str) -> bool:
     """Whether a name ends like an image file's, in any case."""
     return name.lower().endswith(_IMAGE_SUFFIXES)

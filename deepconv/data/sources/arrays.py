@@ -1,6 +1,7 @@
 """Data that is already arrays: `.npz` files, and bringing arrays to another form."""
 
 import dataclasses
+import re
 import warnings
 import zipfile
 import zlib
@@ -15,6 +16,8 @@ from deepconv.data.io import archives
 from deepconv.data.io.depth import Depth, Traits, Wishes, traits_of
 from deepconv.data.io.resize import Form
 from deepconv.data.names import check_spellings, class_name, in_natural_order, listed
+from deepconv.data.sources.groups import headed, of_lines
+from deepconv.data.sources.tables import filled_groups
 
 _PREFIXES = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
 # The names of a split's images, labels and groups; "x_train" is as Keras spells it.
@@ -35,8 +38,10 @@ def read_npz(path: Path) -> dict[str, Dataset]:
         if found := [(x, y) for x, y, _ in spellings if x in arrays and y in arrays]:
             images, labels = (arrays[key] for key in found[0])
             grouping = next((key for *_, key in spellings if key in arrays), "")
-            groups = arrays.get(grouping)
-            used |= {*found[0], grouping}
+            groups, keys = arrays.get(grouping), [grouping]
+            if not grouping:
+                groups, keys = _implied_groups(path, arrays, split, labels)
+            used |= {*found[0], *keys}
             try:
                 part = _dataset(images, labels, arrays.get("classes"), groups).named(path.name)
             except (TypeError, ValueError) as error:
@@ -57,6 +62,31 @@ def read_npz(path: Path) -> dict[str, Dataset]:
     if unused := [key for key in arrays if key not in used]:
         warnings.warn(f"{path}: the arrays {listed(unused)} are not used", stacklevel=1)
     return splits
+
+
+def _implied_groups(
+    path: Path, arrays: dict[str, np.ndarray], split: str, labels: np.ndarray
+) -> tuple[np.ndarray | None, list[str]]:
+    """The groups that arrays such as `test_patient_id` give, and the names of those arrays."""
+    fitting = (key for key, array in arrays.items() if array.shape == labels.shape[:1])
+    keys = [key for key in fitting if _heading(key)[0] == split and headed([_heading(key)[1]])]
+    if not keys:
+        return None, []
+    lines = np.column_stack([arrays[key].astype(str) for key in keys]).tolist()
+    numbers = range(len(lines))
+    classes = labels.astype(str).tolist() if labels.ndim == 1 else None
+    header = [_heading(key)[1] for key in keys]
+    names, used = of_lines(path, header, lines, [*map(str, numbers)], classes, is_list=True)
+    filled = filled_groups(names, numbers)
+    return None if filled is None else np.array(filled), [keys[at] for at in used]
+
+
+def _heading(key: str) -> tuple[str, str]:
+    """The split that an array is for, and the rest of its name."""
+    for split, names in _PREFIXES.items():
+        if (rest := re.sub("^({0})_|_({0})$".format("|".join(names)), "", key)) != key:
+            return split, rest
+    return "train", key
 
 
 def refitted(dataset: Dataset, wishes: Wishes) -> Dataset:
@@ -121,6 +151,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
     known = {"classes", *(key for pairs in _KEYS.values() for p in pairs for key in p)}
     try:
         with np.load(path) as archive:
+            known |= {key for key in map(str.lower, archive) if headed([_heading(key)[1]])}
             return {
                 key.lower(): archive[key] if key.lower() in known else np.empty(0)
                 for key in archive

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
+from deepconv.data.io.files import absolute
 from deepconv.data.names import class_name
 
 
@@ -17,7 +18,7 @@ class Index:
     """The images of a folder. Any number of tables and lines take one pass over them, or a few."""
 
     def __init__(self, folder: Path, images: Iterable[Path]) -> None:
-        self._folder, self._images = folder, {_absolute(image): image for image in images}
+        self._folder, self._images = folder, {str(absolute(image)): image for image in images}
         self._paths = sorted(self._images)
         self._homes: dict[Path, _Names] = {}
 
@@ -32,7 +33,7 @@ class Index:
         return {cell: images for cell, images in found.items() if images}
 
     def _by_path(self, home: Path, cell: str, name: str) -> set[Path]:
-        if os.path.isfile(path := _absolute(home / cell)):  # noqa: PTH113 (for any name)
+        if os.path.isfile(path := str(absolute(home / cell))):  # noqa: PTH113 (for any name)
             return {self._images[path]} if path in self._images else set()
         # The path may start higher up, or on another machine.
         wholes = self._under(home).whole, self._all.whole
@@ -100,10 +101,6 @@ def _matches(images: Mapping[str, set[Path]], names: Set[str]) -> dict[str, set[
         if matches := fnmatch.filter(holders[key], pattern):
             found[pattern] = set().union(*(images[match] for match in matches))
     return found
-
-
-def _absolute(path: Path) -> str:
-    return os.path.abspath(path)  # noqa: PTH100 (a linked image keeps its place and name)
 
 
 def _start(folder: Path) -> str:

@@ -1,6 +1,5 @@
 """Tables such as `splits.csv`, which lie among images and give their splits and groups."""
 
-import itertools
 import os
 import re
 import warnings
@@ -12,14 +11,11 @@ from typing import NamedTuple
 from deepconv.data.io import files
 from deepconv.data.names import NO_GROUP, listed, loose_name, split_named
 from deepconv.data.sources import tables
+from deepconv.data.sources.groups import are_certain
 from deepconv.data.sources.listing import Listing
 from deepconv.data.sources.lookup import Index, is_pattern
 
-_HEADINGS = {
-    "path": tables.HEADINGS["path"],
-    "split": tables.HEADINGS["split"],
-    "group": (*tables.HEADINGS["group"], "slide", "slideid"),
-}
+_HEADINGS = {name: tables.HEADINGS[name] for name in ("path", "split")}
 _REQUIRED = [{"path", "split"}, {"path", "group"}]
 _SUFFIXES = (*tables.SUFFIXES, ".xlsx", ".xls", ".ods", ".json")
 _Rows = dict[Path, tables.Row]
@@ -51,8 +47,8 @@ def find(source: Path, images: Sequence[str], inside: Iterable[str] | None = Non
     folder = _folder(source)
     if is_folder := source.is_dir():
         inside = files.walk(source) if inside is None else inside
-    found = {_absolute(path) for path in inside or () if path.lower().endswith(_SUFFIXES)}
-    homes = {_absolute(home) for home in {*map(os.path.dirname, images)}}
+    found = {files.absolute(path) for path in inside or () if path.lower().endswith(_SUFFIXES)}
+    homes = {files.absolute(home) for home in {*map(os.path.dirname, images)}}
     is_part = split_named(folder.name) or not all(home.is_relative_to(folder) for home in homes)
     near = {folder.parent} if is_part else set()
     if not is_folder:
@@ -95,11 +91,19 @@ def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) ->
         named = _given(
             (table, _named_rows(source, table, index)) for table in filter(is_named, readable)
         )
+        unnamed = [table for table in readable if not is_named(table)]
+        # A table of patients goes before one of lesions, and before a label file's lesions.
+        certain = [table for table in unnamed if are_certain(_headings(table))]
+        if certain and source.is_file() and not are_certain(_headings(source)):
+            has["group"] = False
         lacking = [column for column in has if not (has[column] or named[column])]
         if not source.is_dir():  # Groups can only prevent a leak; splits would overrule the choice.
             lacking = [column for column in lacking if column == "group"]
-        unnamed = itertools.filterfalse(is_named, readable)
-        others = _given((table, _other_rows(table, index, lacking)) for table in unnamed)
+        found_rows = {table: _other_rows(table, index, lacking) for table in certain}
+        if any(row.group for rows in found_rows.values() for row in rows.values()):
+            lacking = [column for column in lacking if column != "group"]
+        found_rows |= {t: _other_rows(t, index, lacking) for t in unnamed if t not in certain}
+        others = _given(found_rows.items())
     except ValueError as error:
         raise ValueError(f"{error} Move away a table that is for something else.") from None
     for column, values in others.items():
@@ -216,7 +220,8 @@ def _other_rows(table: Path, index: Index, lacking: Sequence[str]) -> _Rows:
         for line, path in zip(layout.lines, paths, strict=True)
         if path in images or "\n" in "".join(line[1])
     ]
-    return _by_image(table, tables.Layout(columns, [""] * len(layout.header), lines), images)
+    header = layout.header if "group" in columns else [""] * len(layout.header)
+    return _by_image(table, tables.Layout(columns, header, lines), images)
 
 
 def _read(table: Path) -> tuple[tables.Layout, list[str]]:
@@ -228,7 +233,9 @@ def _read(table: Path) -> tuple[tables.Layout, list[str]]:
 
 def _by_image(table: Path, layout: tables.Layout, images: Mapping[str, set[Path]]) -> _Rows:
     rows = defaultdict[Path, list[tables.Row]](list)
-    for row in layout.rows(table):
+    is_for_groups = is_named(table) and "split" not in layout.columns
+    is_list = not (is_for_groups or any(is_pattern(p) or len(images[p]) > 1 for p in images))
+    for row in layout.rows(table, is_list=is_list, warns=is_named(table)):
         for image in images.get(row.path, ()):
             rows[image].append(row._replace(path=image.name))
     return {image: tables.merged(table, own, "split", "group") for image, own in rows.items()}
@@ -251,8 +258,4 @@ def _is_plainly_named(table: Path) -> bool:
 
 
 def _folder(source: Path) -> Path:
-    return _absolute(source if source.is_dir() else source.parent)
-
-
-def _absolute(path: files.PathLike) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100 (a linked image keeps its place and name)
+    return files.absolute(source if source.is_dir() else source.parent)

@@ -22,7 +22,7 @@ from deepconv.data.names import (
     loose_name,
     split_named,
 )
-from deepconv.data.sources import text
+from deepconv.data.sources import groups, text
 from deepconv.data.sources.listing import Listing
 
 SUFFIXES = (".csv", ".tsv", ".txt")
@@ -35,10 +35,6 @@ HEADINGS = {
     ),
     "label": ("label", "class", "classname", "labelname", "category", "target", "classid"),
     "split": ("split", "set", "subset", "partition"),
-    "group": (
-        *("group", "groupid", "patientid", "patient", "subjectid"),
-        *("patientno", "patientnumber", "patientname", "participantid"),
-    ),
 }
 _END = "\0end"
 _Lines = list[tuple[int, list[str]]]
@@ -70,17 +66,18 @@ class Layout(NamedTuple):
         """Returns a line's cell in each known column."""
         return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
 
-    def rows(self, table: Path) -> list[Row]:
+    def rows(self, table: Path, *, is_list: bool = True, warns: bool = True) -> list[Row]:
         """Checks each line, and warns of the unknown columns.
 
         A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
+        `is_list` is as for `groups.of_lines`.
         """
-        rows, groups = [], dict[str, str]()
+        rows = []
         # Under an empty heading, a number after x and y may be what followed a decimal comma.
         headed = max((at + 1 for at, name in enumerate(self.header) if name), default=0)
         for line, cells in self.lines:
             cell = self.named(cells)
-            split, group = split_named(cell.get("split", "")) or "", cell.get("group", "")
+            split = split_named(cell.get("split", "")) or ""
             has_stray_number = "x" in cell and "".join(cells[headed:]).isdigit()
             if any("\n" in value for value in cell.values()) or any(map(_swallows_lines, cells)):
                 problem = "a cell that starts here spans several lines. Close the quote before it"
@@ -89,17 +86,31 @@ class Layout(NamedTuple):
             elif "split" in cell and not split:
                 problem = f"{cell['split']!r} is no split. Write train, validation or test"
             else:
-                group = group and groups.setdefault(loose_name(group), group)
                 label = class_name(cell.get("label", ""))
-                rows.append(Row(line, cell["path"], label, split, group, cell))
+                rows.append(Row(line, cell["path"], label, split, "", cell))
                 continue
             raise ValueError(f"{table}, line {line}: {problem}.")
         if not rows:
             raise ValueError(f"{table} lists no images. Add a line for each under the headings.")
         _check_letters(table, rows)
         check_spellings(table, {row.label: f"line {row.line}" for row in rows[::-1] if row.label})
-        used = self.columns.values()
-        if unused := [name for at, name in enumerate(self.header) if name and at not in used]:
+        names, used = groups.of_lines(
+            table,
+            self.header,
+            [cells for _, cells in self.lines],
+            [row.path for row in rows],
+            [row.label for row in rows] if "label" in self.columns else None,
+            is_list=is_list,
+        )
+        spellings = dict[str, str]()
+        for index, name in enumerate(names):
+            if name:
+                rows[index] = rows[index]._replace(
+                    group=spellings.setdefault(loose_name(name), name)
+                )
+        used += [at for name, at in self.columns.items() if name != "group"]
+        unused = [name for at, name in enumerate(self.header) if name and at not in used]
+        if unused and warns:
             warnings.warn(
                 f"{table}: the columns {listed(unused)} are not used. Head one 'label' if it gives"
                 " classes, 'split' if it says train, validation or test, or 'group' if images with"
@@ -180,10 +191,10 @@ def merged(table: Path, rows: Sequence[Row], *columns: str) -> Row:
     return rows[-1]._replace(**agreed)
 
 
-def filled_groups(groups: Sequence[str], numbers: Iterable[int]) -> list[str] | None:
-    """`groups` with one of its own, after its number, for each image that has none."""
-    filled = [group or f"{NO_GROUP}{number}" for group, number in zip(groups, numbers, strict=True)]
-    return filled if any(groups) else None
+def filled_groups(names: Sequence[str], numbers: Iterable[int]) -> list[str] | None:
+    """`names` with a group of its own, after its number, for each image that has none."""
+    filled = [name or f"{NO_GROUP}{number}" for name, number in zip(names, numbers, strict=True)]
+    return filled if any(names) else None
 
 
 def read_lines(table: Path) -> list[_Lines]:
@@ -241,6 +252,8 @@ def with_headings(
                 for column, headings in spellings.items()
                 if (known := [heading for heading in headings if heading in plain])
             }
+            if grouping := groups.headed(header):
+                columns["group"] = grouping[0]
             if any(columns.keys() >= names for names in required):
                 # Tables that were pasted together repeat their headings.
                 below = [one for one in lines[index:] if not _repeats(one[1], header)]

@@ -1,0 +1,183 @@
+"""Which columns of a table name the patient, slide or video that an image comes from."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from deepconv.data.names import listed, loose_name
+
+_ID = "(ids?|uu?id|no|nr|num|number|index|idx|key|barcode|identifier|instanceuid)"
+_PREFIX = "(id|deid|anon|anonymous|anonymi[sz]ed|hashed|orig|original|source|unique)?"
+# Headings, without case or punctuation. These always give groups, and the first overrules all.
+_GIVEN = "group(id)?s?"
+_CERTAIN = f"{_PREFIX}(patient({_ID}|name|code|s)?|(subject|participant){_ID})"
+# The values under these may be any names.
+_NAMED = "participant|writer|signer|speaker|donor|slide|wsi|video|clip"
+# Under these, words may be kinds of thing: "upper" is no case, and "tomato" no one plant.
+_DOUBTFUL = "subject|case|lesion"
+_NUMBERED = (
+    f"{_DOUBTFUL}|person|individual|animal|mouse|specimen|study|exam|track|leaf|plant|pid|mrn"
+)
+# Without "id", these may be measurements or methods.
+_WITH_ID = "sample|series|scan|volume|session|recording|seq|sequence|accession|encounter|scene"
+# Patients share these only as a number in a protocol, or as a trial.
+_VISITS = "study|exam|series|seq|scan|volume|session"
+_HEADING = re.compile(
+    f"{_GIVEN}|{_CERTAIN}|{_PREFIX}(({_NAMED})({_ID}|name|code|file|filename|path)?"
+    f"|({_NUMBERED})({_ID}|name|code)?|({_WITH_ID}){_ID})"
+)
+_IN_PATH = re.compile(r"(?:^|[/\\])((?:patient|subject)[-_ ]?\d+)[/\\]", re.IGNORECASE)
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
+_FLAGS = {"0", "1", "yes", "no", "y", "n", "true", "false", "upper", "lower", "case", "control"}
+
+
+class _Column(NamedTuple):
+    """`names` are its cells in one spelling, and empty where they are missing."""
+
+    at: int
+    heading: str
+    cells: list[str]
+    names: list[str]
+
+    def is_(self, pattern: str) -> bool:
+        return bool(re.fullmatch(pattern, _plain(self.heading)))
+
+
+def headed(header: Sequence[str]) -> list[int]:
+    """The columns whose headings may mean a group."""
+    return [at for at, heading in enumerate(header) if _HEADING.fullmatch(_plain(heading))]
+
+
+def are_certain(header: Sequence[str]) -> bool:
+    """Whether a heading says "group", or names patients."""
+    return any(re.fullmatch(f"{_GIVEN}|{_CERTAIN}", _plain(heading)) for heading in header)
+
+
+def of_lines(
+    table: Path,
+    header: Sequence[str],
+    lines: Sequence[list[str]],
+    paths: Sequence[str],
+    labels: Sequence[str] | None,
+    *,
+    is_list: bool,
+) -> tuple[list[str], list[int]]:
+    """The group on each line, or "" if it has none; and the columns which those account for.
+
+    Args:
+        table: The file, for messages.
+        header: Its headings.
+        lines: The cells under them.
+        paths: The image on each line.
+        labels: The class on each line, if the table has any.
+        is_list: Whether it lists a whole data set, with each image by its own name. One value
+            throughout, or another for each image, then says nothing.
+    """
+    columns = [
+        _column(at, header[at], [cells[at] if at < len(cells) else "" for cells in lines])
+        for at in headed(header)
+    ]
+    if given := [column for column in columns if column.is_(_GIVEN)]:
+        chosen = min(given, key=lambda column: len(column.heading))
+        return chosen.cells, [chosen.at]
+    if is_list and not are_certain(header):  # as in CheXpert
+        folders = [found[1] if (found := _IN_PATH.search(path)) else "" for path in paths]
+        columns.append(_column(-1, "subject", folders))
+    columns = [one for one in columns if _identifies(table, one, paths, labels, is_list=is_list)]
+    if not columns:
+        return [""] * len(lines), []
+    top = _outermost(table, columns)
+    groups = [name and cell for name, cell in zip(top.names, top.cells, strict=True)]
+    for column in sorted(columns, key=lambda one: len({*one.names})):
+        # A lesion whose patient is not given still stays together.
+        homes = {name: group for name, group in zip(column.names, groups, strict=True) if group}
+        if not _nests(column.names, top.names):
+            homes = {}
+        groups = [
+            group or (name and homes.get(name, f"{column.heading} {name}"))
+            for name, group in zip(column.names, groups, strict=True)
+        ]
+    return groups, [column.at for column in columns]
+
+
+def _column(at: int, heading: str, cells: list[str]) -> _Column:
+    spellings = {cell: loose_name(cell) for cell in {*cells}}
+    names = ["" if spellings[cell] in _MISSING else spellings[cell] for cell in cells]
+    return _Column(at, heading, cells, names)
+
+
+def _identifies(
+    table: Path,
+    column: _Column,
+    paths: Sequence[str],
+    labels: Sequence[str] | None,
+    *,
+    is_list: bool,
+) -> bool:
+    """Whether the values are those of a group, and not a flag, a class or a line's number."""
+    distinct = {*column.names} - {""}
+    if not distinct or column.is_(_CERTAIN):
+        return bool(distinct)
+    if not _nests(paths, column.names):  # It tells the objects in one image apart.
+        return False
+    images = {path for path, name in zip(paths, column.names, strict=True) if name}
+    if is_list and (len({*column.names}) == 1 or len(distinct) == len(images)):
+        return False
+    has_id = column.is_(f".*{_ID}|id.*")
+    if not has_id and len(distinct) > 1 and distinct <= _FLAGS:
+        return False
+    are_codes = has_id or 2 * _count_codes(distinct) > len(distinct)
+    is_named = column.is_(f"{_PREFIX}({_NAMED}).*")
+    if labels and all(column.names) and _nests(labels, column.names):
+        # It is the class again, or a kind of class; unless there is one slide of each.
+        return is_named and are_codes and distinct != set(map(loose_name, {*labels}))
+    if is_named or are_codes:
+        return True
+    if labels and column.is_(f"({_DOUBTFUL})(name)?"):
+        raise ValueError(
+            f"{table}: the column {column.heading!r}, with {listed(sorted(distinct), 3)}, could"
+            " name groups or kinds. Head it 'group' if images with one value must stay in one"
+            " split, and else 'kind'."
+        )
+    return False
+
+
+def _count_codes(names: Iterable[str]) -> int:
+    return sum(bool(re.search(r"\d|(?<![^\W_])\w$", name)) for name in names)
+
+
+def _outermost(table: Path, columns: list[_Column]) -> _Column:
+    """The column whose groups hold those of all the others."""
+    columns = sorted(columns, key=lambda one: (not one.is_(_CERTAIN), one.names.count("")))
+    for outer in columns:
+        if all(_holds(outer, inner) for inner in columns):
+            return outer
+    raise ValueError(
+        f"{table}: the columns {listed([one.heading for one in columns])} each name groups, and"
+        " these cut across each other. Head one 'group', so that its images stay in one split."
+    )
+
+
+def _holds(outer: _Column, inner: _Column) -> bool:
+    if _nests(inner.names, outer.names):
+        return True
+    if outer.is_(_CERTAIN) and inner.is_(f"{_PREFIX}({_VISITS}).*"):
+        return True
+    # Each patient's lesions may be numbered from the start.
+    pairs = {pair for pair in zip(outer.names, inner.names, strict=True) if all(pair)}
+    homes = Counter(name for _, name in pairs)
+    firsts = sum(count for name, count in homes.items() if re.fullmatch(r"\D*0*[01]", name))
+    is_owner = outer.is_(f"{_CERTAIN}|(subject|participant|case).*") and not inner.is_(_CERTAIN)
+    return is_owner and firsts >= len({home for home, _ in pairs})
+
+
+def _nests(inner: Sequence[str], outer: Sequence[str]) -> bool:
+    """Whether each of `inner` goes with just one of `outer`, wherever both are given."""
+    pairs = {pair for pair in zip(inner, outer, strict=True) if all(pair)}
+    return len(pairs) == len(dict(pairs))
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower().replace("#", "no"))

@@ -55,7 +55,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--background",
         choices=("black", "white"),
-        help="of masks of objects (default: what runs round their edges)",
+        help="of all masks (default: for objects, what runs round their edges)",
     )
     parser.add_argument(
         "--units", choices=("pixels", "percent", "fraction"), help="of points (default: pixels)"

@@ -116,6 +116,7 @@ def load_masks(
     maps: int | None = None,
     peak: int | None = None,
     like: Known | None = None,
+    background: str | None = None,
 ) -> Splits:
     """Reads whole images with a class for each pixel, for `tasks.Segment`. Nothing is resized.
 
@@ -132,8 +133,11 @@ def load_masks(
         like: A model, or its training data. Colours get the names that they have there, and
             `ignore` is one of those: by default the model's own, and nothing if it is "none".
             Its channels and peak are the defaults too.
+        background: "black" or "white", to say that all masks have that one. None of them is then
+            refused for looking inverted.
     """
-    return _annotated_splits(source, data_dir, Reader(False, ignore, None, maps, peak, like))
+    reader = Reader(False, ignore, None, maps, peak, like, background)
+    return _annotated_splits(source, data_dir, reader)
 
 
 def load_objects(
@@ -215,7 +219,8 @@ def _with_groups_apart[Part: (Dataset, Listing)](
         if shared := sorted(own & trained):
             raise ValueError(
                 f"{source} has the groups {listed(shared)} among both its train and its {split} "
-                f"images, which would flatter the {split} error. Keep each group in one split."
+                f"images, which would flatter the {split} error. Keep each group in one split. "
+                "If a table's column was taken for groups and means something else, rename it."
             )
     return parts
 

@@ -19,7 +19,10 @@ _FEWEST_IMAGES_TO_SPLIT = 5
 
 
 class _Scanning(Handler):
-    flags: tuple[str, ...] = ("ignore", "scale", "overlays", "instances", "probabilities")
+    flags: tuple[str, ...] = (
+        *("ignore", "background", "scale"),
+        *("overlays", "instances", "probabilities"),
+    )
     input_name = "Window"
     has_objects = False
 
@@ -171,7 +174,7 @@ class Segment(_Scanning):
 
 class Detect(_Scanning):
     name = "detect"
-    flags = (*_Scanning.flags, "radius", "threshold", "background", "units")
+    flags = (*_Scanning.flags, "radius", "threshold", "units")
     has_objects = True
 
     def task(self, net: "dc.nets.Net | None", symmetric: bool) -> "dc.tasks.PixelTask":

@@ -12,6 +12,7 @@ import numpy as np
 
 from deepconv.data.annotations import (
     drawings,
+    inversion,
     masks,
     objects,
     painting,
@@ -100,6 +101,8 @@ class Reader:
             for split in Splits._fields
             if (own := [example for example in examples if example.split == split])
         }
+        if found.legend and len(found.classes) == 2 and not self.background:
+            _refuse_inverted([*parts.values()], found.classes)
         if self.like and (names := found.names):
             return {s: palettes.renamed(one, names, self.like.classes) for s, one in parts.items()}
         return parts
@@ -250,6 +253,18 @@ def _check_each(examples: Sequence[_Example], depth: Depth) -> None:
         except ValueError as error:
             problems.append(f"{example.path}: {error}")
     files.refuse_unreadable(problems)
+
+
+def _refuse_inverted(parts: Sequence[Dataset], classes: Sequence[str]) -> None:
+    images = [image for part in parts for image in part.images[:]]
+    if found := inversion.inverted(images, [mask for part in parts for mask in part.labels]):
+        names = [name for part in parts if part.files is not None for name in part.files]
+        raise ValueError(
+            f"The masks of {listed([names[index] for index in found], 3)} seem to have "
+            f"{' and '.join(classes)} swapped: their shapes, and how they lie on their images, are "
+            "the reverse of the others'. Save all masks alike. If they are right as they are, say "
+            "so with --background=black or --background=white."
+        )
 
 
 def _as_listed(source: Path, found: _Found) -> _Found:

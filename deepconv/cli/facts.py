@@ -16,25 +16,19 @@ def show(facts: dict[str, str]) -> None:
 def of_data(splits: "dc.data.Splits") -> dict[str, str]:
     """Its source, sizes and classes."""
     train = splits.train
-    counts = [f"{len(part):,} {name}" for name, part in splits._asdict().items() if part]
+    parts = {name: part for name, part in splits._asdict().items() if part}
+    counts = [f"{len(part):,} {name}" for name, part in parts.items()]
+    groups = [f"{len(set(p.groups)):,} {name}" for name, p in parts.items() if p.groups is not None]
     return {
         "Data": train.source + " (read from disk in every epoch)" * (not train.in_memory),
         "Images": ", ".join(counts),
-        "Groups": _groups(train),
+        "Groups": ", ".join(groups),
         "Input size" if train.labels.ndim == 1 else "Largest size": size(
             train.image_shape, train.peak
         ),
         "Classes": f"{len(train.classes):,}: {dc.data.names.listed(train.classes)}",
         **of_reading(train.reading),
     }
-
-
-def _groups(train: "dc.data.Dataset") -> str:
-    if train.groups is None:
-        return ""
-    names = [*dict.fromkeys(map(str, train.groups))]
-    given = [name for name in names if not name.startswith(dc.data.names.NO_GROUP)]
-    return f"{len(names):,} for training, such as {dc.data.names.listed(given[:3])}"
 
 
 def of_reading(reading: Mapping[str, Any]) -> dict[str, str]:

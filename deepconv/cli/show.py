@@ -76,13 +76,9 @@ def _of_labels(splits: "dc.data.Splits") -> dict[str, str]:
     if splits.train.labels.ndim == 1:
         return {}
     parts = {name: part for name, part in splits._asdict().items() if part}
-    groups = [f"{len(set(p.groups)):,} {name}" for name, p in parts.items() if p.groups is not None]
     shares = {name: np.mean(part.labels >= 0) for name, part in parts.items()}
     labelled = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
-    return {
-        "Groups": ", ".join(groups),
-        "Pixels used": labelled if min(shares.values()) < 1 else "",
-    }
+    return {"Pixels used": labelled if min(shares.values()) < 1 else ""}
 
 
 def _show_classes(splits: "dc.data.Splits") -> None:

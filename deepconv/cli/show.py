@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _of_labels(splits: "dc.data.Splits") -> dict[str, str]:
-    """The groups and the pixels that count, in each split of whole images."""
+    """The pixels that count, in each split of whole images."""
     import numpy as np
 
     if splits.train.labels.ndim == 1:

@@ -32,6 +32,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import jax
 
+    from deepconv.training.pretrained import backbone
+
     if options.report:
         reports.check_target(options.report, overwrite=options.overwrite)
     model = load_model(options.model, options)
@@ -41,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
     data = handler.read_test(options, model)
     result = dc.evaluate(model, data, key=jax.random.key(0))
     overlap = reports.overlap(result.of(data, seen))
-    is_published = not seen and all(member.licence for member in model.members)
+    is_published = not seen and backbone.is_as_published(model)
     notes = [] if is_published else reports.unchecked(data, {"The model": seen})
     path = reports.write_evaluation(
         options, model, data, train=seen, evaluation=result, notes=notes

@@ -121,7 +121,7 @@ def run(options: argparse.Namespace) -> None:
     records = _records(options, start, teacher)
     ancestors = dc.data.Seen.joined(seen or dc.data.seen.UNRECORDED for seen in records.values())
     # A pretrained net takes any size and depth, until it has been trained on a user's images.
-    like = None if start and _is_as_published(start) else start
+    like = None if start and backbone.is_as_published(start) else start
     form = _form(
         options,
         like or (load_model(teacher, options) if teacher else None),
@@ -230,12 +230,6 @@ def _from_pretrained(
     )
 
 
-def _is_as_published(start: "dc.model.Predictor") -> bool:
-    from deepconv.training.pretrained import backbone
-
-    return backbone.is_pretrained(start) and not backbone.is_adapted(start.members[0].net)
-
-
 def _leads() -> bool:
     import jax
 
@@ -283,7 +277,9 @@ def _records(
     options: argparse.Namespace, start: "dc.model.Predictor | None", teacher: str | None
 ) -> dict[str, "dc.data.Seen | None"]:
     """What the model to go on from and any teacher were trained on."""
-    init = options.init if start and (start.seen or not _is_as_published(start)) else None
+    from deepconv.training.pretrained import backbone
+
+    init = options.init if start and (start.seen or not backbone.is_as_published(start)) else None
     folders = {"The model of --init": init, "The teacher": teacher}
     return {name: dc.data.Seen.load(Path(at).expanduser()) for name, at in folders.items() if at}
 

@@ -220,7 +220,7 @@ def _with_groups_apart[Part: (Dataset, Listing)](
             raise ValueError(
                 f"{source} has the groups {listed(shared)} among both its train and its {split} "
                 f"images, which would flatter the {split} error. Keep each group in one split. "
-                "If a table's column was taken for groups and means something else, rename it."
+                "If a column or a folder was taken for a group and is none, rename it."
             )
     return parts
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from deepconv.data.io import files
 from deepconv.data.names import check_spellings, class_name, listed, split_folders, split_named
+from deepconv.data.sources import groups
 from deepconv.data.sources.listing import Listing
+from deepconv.data.sources.tables import filled_groups
 
 # Runs of images in one folder: the folders that lead there from some root, and the images' paths.
 _Entries = list[tuple[tuple[str, ...], list[str]]]
@@ -35,7 +37,7 @@ def list_folder(root: Path, walked: list[str] | None = None) -> dict[str, Listin
         )
     if not _are_splits(folders):
         if not any(map(_holds_splits, folders.values())):
-            return {"train": _listing(folders)}
+            return {"train": _listing(root, folders)}
         folders = _splits_first(root, folders)
     splits = {name: split_named(name) for name in folders}
     if others := [name for name, split in splits.items() if not split]:
@@ -49,7 +51,7 @@ def list_folder(root: Path, walked: list[str] | None = None) -> dict[str, Listin
             f"{root} has two folders for one split: {listed(list(splits))}. Merge them."
         )
     listings = {
-        str(splits[name]): _listing(classes)
+        str(splits[name]): _listing(root, classes)
         for name, inside in folders.items()
         if (classes := _subfolders(inside))
     }
@@ -121,13 +123,17 @@ def _subfolders(entries: _Entries) -> dict[str, _Entries]:
     return folders
 
 
-def _listing(folders: dict[str, _Entries]) -> Listing:
+def _listing(root: Path, folders: dict[str, _Entries]) -> Listing:
     places = {class_name(name): "" for name in folders}
     check_spellings("The class folders", places)
     paths: list[str] = []
     labels: list[str] = []
+    patients: list[str] = []
     for name, inside in folders.items():
         for _, run in inside:
             paths += run
             labels += [class_name(name)] * len(run)
-    return Listing(files.on_disk(paths), labels)
+            # Only a folder inside the class counts, since the classes may be people.
+            inner = run[0].removeprefix(str(root)).partition(f"{os.sep}{name}{os.sep}")[2]
+            patients += [groups.in_path(inner)] * len(run)
+    return Listing(files.on_disk(paths), labels, filled_groups(patients, range(len(paths))))

@@ -55,6 +55,11 @@ def are_certain(header: Sequence[str]) -> bool:
     return any(re.fullmatch(f"{_GIVEN}|{_CERTAIN}", _plain(heading)) for heading in header)
 
 
+def in_path(path: str) -> str:
+    """The folder on a path that is named like "patient12" or "subject_3", or "" if none is."""
+    return found[1] if (found := _IN_PATH.search(path)) else ""
+
+
 def of_lines(
     table: Path,
     header: Sequence[str],
@@ -83,8 +88,7 @@ def of_lines(
         chosen = min(given, key=lambda column: len(column.heading))
         return chosen.cells, [chosen.at]
     if is_list and not are_certain(header):  # as in CheXpert
-        folders = [found[1] if (found := _IN_PATH.search(path)) else "" for path in paths]
-        columns.append(_column(-1, "subject", folders))
+        columns.append(_column(-1, "subject", [*map(in_path, paths)]))
     columns = [one for one in columns if _identifies(table, one, paths, labels, is_list=is_list)]
     if not columns:
         return [""] * len(lines), []

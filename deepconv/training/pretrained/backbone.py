@@ -32,6 +32,11 @@ def is_pretrained(model: Predictor) -> bool:
     return bool(model.licence) and not model.task and bool(model.members[0].net.steps)
 
 
+def is_as_published(model: Predictor) -> bool:
+    """Whether `model` is a pretrained classifier whose last layer no user has replaced."""
+    return is_pretrained(model) and not is_adapted(model.members[0].net)
+
+
 def adapted(source: Model, data: Dataset) -> Model:
     """`source` for the images and classes of `data`, with a last layer that is yet to be fitted.
 

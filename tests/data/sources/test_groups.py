@@ -130,6 +130,22 @@ def test_a_patients_folder_in_the_paths_is_a_group(save):
     assert partition(save("t.csv", "\n".join(["Path,label", *lines]).encode())) == "001122"
 
 
+@pytest.mark.parametrize("layout", ["{}/{}", "train/{}/{}", "{}/train/{}"])
+def test_patients_folders_inside_classes_are_groups(save, tmp_path, layout):
+    places = [("a", "patient1"), ("a", "patient1/left"), ("a", "other"), ("b", "patient1")]
+    for number, place in enumerate([*places, ("b", "patient2"), ("b", "patient2")]):
+        save(f"patient9/{layout.format(*place)}/{number}.png")
+    for name in "ab" * ("train" in layout):
+        save(f"patient9/{layout.replace('train', 'test').format(name, 'patient3')}/0.png")
+    assert partition(tmp_path / "patient9") == "011122"
+
+
+def test_classes_that_are_people_are_no_groups(save, tmp_path):
+    for number in range(4):
+        save(f"faces/subject{number % 2}/{number}.png")
+    assert partition(tmp_path / "faces") is None
+
+
 def test_the_objects_of_one_image_are_no_groups(save, pictures):
     text = b"path,x,y,track_id,video\nb.png,1,1,1,v1\nb.png,5,5,2,v1\nc.png,2,2,1,v1\n007,3,3,3,v2"
     with pytest.warns(UserWarning, match="columns 'track_id' are not used"):

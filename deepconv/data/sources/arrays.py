@@ -1,11 +1,12 @@
 """Data that is already arrays: `.npz` files, and bringing arrays to another form."""
 
 import dataclasses
+import itertools
 import re
 import warnings
 import zipfile
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -33,27 +34,29 @@ def read_npz(path: Path) -> dict[str, Dataset]:
     """Reads the splits of an `.npz` file."""
     arrays = _arrays(path)
     splits: dict[str, Dataset] = {}
-    used = {"classes"}
-    for split, spellings in _KEYS.items():
-        if found := [(x, y) for x, y, _ in spellings if x in arrays and y in arrays]:
-            images, labels = (arrays[key] for key in found[0])
-            grouping = next((key for *_, key in spellings if key in arrays), "")
-            groups, keys = arrays.get(grouping), [grouping]
-            if not grouping:
-                groups, keys = _implied_groups(path, arrays, split, labels)
-            used |= {*found[0], *keys}
-            try:
-                part = _dataset(images, labels, arrays.get("classes"), groups).named(path.name)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{path}: {error}") from None
-            if first := next(iter(splits.values()), None):
-                height, width, channels = first.image_shape
-                form = Wishes((height, width), channels, first.peak, **first.reading)
-                part = refitted(part.with_classes(first.classes), form)
-            elif part.peak > 255:
-                depth = Wishes(peak=part.peak).depth(Counter(traits_in(part)))
-                part = dataclasses.replace(part, reading=depth.reading)
-            splits[split] = part
+    pairs = {
+        split: found[0]
+        for split, spellings in _KEYS.items()
+        if (found := [(x, y) for x, y, _ in spellings if x in arrays and y in arrays])
+    }
+    given = {s: next((key for *_, key in _KEYS[s] if key in arrays), "") for s in pairs}
+    ungrouped = {split: arrays[y] for split, (_, y) in pairs.items() if not given[split]}
+    implied, used = _implied_groups(path, arrays, ungrouped)
+    used |= {"classes", *given.values(), *itertools.chain(*pairs.values())}
+    for split, (x, y) in pairs.items():
+        groups = arrays.get(given[split], implied.get(split))
+        try:
+            part = _dataset(arrays[x], arrays[y], arrays.get("classes"), groups).named(path.name)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{path}: {error}") from None
+        if first := next(iter(splits.values()), None):
+            height, width, channels = first.image_shape
+            form = Wishes((height, width), channels, first.peak, **first.reading)
+            part = refitted(part.with_classes(first.classes), form)
+        elif part.peak > 255:
+            depth = Wishes(peak=part.peak).depth(Counter(traits_in(part)))
+            part = dataclasses.replace(part, reading=depth.reading)
+        splits[split] = part
     if not splits:
         raise ValueError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. Write it with "
@@ -65,20 +68,34 @@ def read_npz(path: Path) -> dict[str, Dataset]:
 
 
 def _implied_groups(
-    path: Path, arrays: dict[str, np.ndarray], split: str, labels: np.ndarray
-) -> tuple[np.ndarray | None, list[str]]:
-    """The groups that arrays such as `test_patient_id` give, and the names of those arrays."""
-    fitting = (key for key, array in arrays.items() if array.shape == labels.shape[:1])
-    keys = [key for key in fitting if _heading(key)[0] == split and headed([_heading(key)[1]])]
-    if not keys:
-        return None, []
-    lines = np.column_stack([arrays[key].astype(str) for key in keys]).tolist()
-    numbers = range(len(lines))
-    classes = labels.astype(str).tolist() if labels.ndim == 1 else None
-    header = [_heading(key)[1] for key in keys]
-    names, used = of_lines(path, header, lines, [*map(str, numbers)], classes, is_list=True)
-    filled = filled_groups(names, numbers)
-    return None if filled is None else np.array(filled), [keys[at] for at in used]
+    path: Path, arrays: dict[str, np.ndarray], labels: dict[str, np.ndarray]
+) -> tuple[dict[str, np.ndarray], set[str]]:
+    """Each split's groups from arrays such as `test_patient_id`, and the names of those arrays.
+
+    Splits with like arrays are judged as one table, in which a test set of one slide has a group.
+    """
+    tables = defaultdict[tuple[str, ...], dict[str, list[str]]](dict)
+    for split, own in labels.items():
+        fitting = (key for key, array in arrays.items() if array.shape == own.shape[:1] != ())
+        keys = {name: key for key in fitting for of, name in [_heading(key)] if of == split}
+        if header := tuple(sorted(name for name in keys if headed([name]))):
+            tables[header][split] = [keys[name] for name in header]
+    groups, used = {}, set[str]()
+    for header, parts in tables.items():
+        stacks = ([arrays[key].astype(str) for key in own] for own in parts.values())
+        lines = [line for stack in stacks for line in np.column_stack(stack).tolist()]
+        classes = None
+        if all(labels[split].ndim == 1 for split in parts):
+            classes = [label for split in parts for label in labels[split].astype(str).tolist()]
+        numbers = [*map(str, range(len(lines)))]
+        names, columns = of_lines(path, header, lines, numbers, classes, is_list=True)
+        for split, own_keys in parts.items():
+            count = len(labels[split])
+            if filled := filled_groups(names[:count], range(count)):
+                groups[split] = np.array(filled)
+            names = names[count:]
+            used |= {own_keys[at] for at in columns}
+    return groups, used
 
 
 def _heading(key: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Which columns of a table name the patient, slide or video that an image comes from."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,8 +23,15 @@ _NUMBERED = (
 )
 # Without "id", these may be measurements or methods.
 _WITH_ID = "sample|series|scan|volume|session|recording|seq|sequence|accession|encounter|scene"
-# Patients share these only as a number in a protocol, or as a trial.
-_VISITS = "study|exam|series|seq|scan|volume|session"
+_INDIVIDUAL = (
+    f"{_PREFIX}(patient|subject|participant|writer|signer|speaker|donor|person|individual|animal"
+    "|mouse|plant|pid|mrn).*"
+)
+# Individuals share these only as a number that is counted for each, as a protocol or as a trial.
+_PART = (
+    f"{_PREFIX}(lesion|specimen|sample|leaf|study|exam|series|seq|scan|volume|session|recording"
+    "|encounter|accession).*"
+)
 _HEADING = re.compile(
     f"{_GIVEN}|{_CERTAIN}|{_PREFIX}(({_NAMED})({_ID}|name|code|file|filename|path)?"
     f"|({_NUMBERED})({_ID}|name|code)?|({_WITH_ID}){_ID})"
@@ -40,6 +48,10 @@ class _Column(NamedTuple):
     heading: str
     cells: list[str]
     names: list[str]
+
+    @property
+    def distinct(self) -> set[str]:
+        return {*self.names} - {""}
 
     def is_(self, pattern: str) -> bool:
         return bool(re.fullmatch(pattern, _plain(self.heading)))
@@ -68,6 +80,7 @@ def of_lines(
     labels: Sequence[str] | None,
     *,
     is_list: bool,
+    refuses_doubt: bool = True,
 ) -> tuple[list[str], list[int]]:
     """The group on each line, or "" if it has none; and the columns which those account for.
 
@@ -76,9 +89,10 @@ def of_lines(
         header: Its headings.
         lines: The cells under them.
         paths: The image on each line.
-        labels: The class on each line, if the table has any.
+        labels: The class on each line, if that is known.
         is_list: Whether it lists a whole data set, with each image by its own name. One value
             throughout, or another for each image, then says nothing.
+        refuses_doubt: Whether words that could be groups or kinds are refused, or else left out.
     """
     columns = [
         _column(at, header[at], [cells[at] if at < len(cells) else "" for cells in lines])
@@ -89,7 +103,18 @@ def of_lines(
         return chosen.cells, [chosen.at]
     if is_list and not are_certain(header):  # as in CheXpert
         columns.append(_column(-1, "subject", [*map(in_path, paths)]))
-    columns = [one for one in columns if _identifies(table, one, paths, labels, is_list=is_list)]
+    verdicts = [_identifies(one, paths, labels, is_list=is_list) for one in columns]
+    if None in verdicts and labels and refuses_doubt and not are_certain(header):
+        vague = columns[verdicts.index(None)]
+        raise ValueError(
+            f"{table}: the column {vague.heading!r}, with {listed(sorted(vague.distinct), 3)},"
+            " could name groups or kinds. Head it 'group' if images with one value must stay in one"
+            " split, and else 'kind'."
+        )
+    columns = [*itertools.compress(columns, verdicts)]
+    if any(one.is_(_CERTAIN) and len(one.distinct) > 1 for one in columns):
+        # An anonymised export gives every patient the same name.
+        columns = [one for one in columns if len({*one.names}) > 1]
     if not columns:
         return [""] * len(lines), []
     top = _outermost(table, columns)
@@ -113,17 +138,14 @@ def _column(at: int, heading: str, cells: list[str]) -> _Column:
 
 
 def _identifies(
-    table: Path,
-    column: _Column,
-    paths: Sequence[str],
-    labels: Sequence[str] | None,
-    *,
-    is_list: bool,
-) -> bool:
-    """Whether the values are those of a group, and not a flag, a class or a line's number."""
-    distinct = {*column.names} - {""}
-    if not distinct or column.is_(_CERTAIN):
-        return bool(distinct)
+    column: _Column, paths: Sequence[str], labels: Sequence[str] | None, *, is_list: bool
+) -> bool | None:
+    """Whether the values are a group's, and not a flag, class or line number; None if in doubt."""
+    distinct = column.distinct
+    if not distinct or (labels and column.names == _column(-1, "", [*labels]).names):
+        return False  # The task may be to tell people apart.
+    if column.is_(_CERTAIN):
+        return True
     if not _nests(paths, column.names):  # It tells the objects in one image apart.
         return False
     images = {path for path, name in zip(paths, column.names, strict=True) if name}
@@ -139,13 +161,7 @@ def _identifies(
         return is_named and are_codes and distinct != set(map(loose_name, {*labels}))
     if is_named or are_codes:
         return True
-    if labels and column.is_(f"({_DOUBTFUL})(name)?"):
-        raise ValueError(
-            f"{table}: the column {column.heading!r}, with {listed(sorted(distinct), 3)}, could"
-            " name groups or kinds. Head it 'group' if images with one value must stay in one"
-            " split, and else 'kind'."
-        )
-    return False
+    return None if column.is_(f"({_DOUBTFUL})(name)?") else False
 
 
 def _count_codes(names: Iterable[str]) -> int:
@@ -154,7 +170,11 @@ def _count_codes(names: Iterable[str]) -> int:
 
 def _outermost(table: Path, columns: list[_Column]) -> _Column:
     """The column whose groups hold those of all the others."""
-    columns = sorted(columns, key=lambda one: (not one.is_(_CERTAIN), one.names.count("")))
+
+    def rank(one: _Column) -> tuple[int, ...]:
+        return one.is_(_CERTAIN), one.is_(_INDIVIDUAL), -one.names.count(""), len(one.distinct)
+
+    columns = sorted(columns, key=rank, reverse=True)
     for outer in columns:
         if all(_holds(outer, inner) for inner in columns):
             return outer
@@ -167,14 +187,13 @@ def _outermost(table: Path, columns: list[_Column]) -> _Column:
 def _holds(outer: _Column, inner: _Column) -> bool:
     if _nests(inner.names, outer.names):
         return True
-    if outer.is_(_CERTAIN) and inner.is_(f"{_PREFIX}({_VISITS}).*"):
+    if outer.is_(f"{_INDIVIDUAL}|{_PREFIX}case.*") and inner.is_(_PART):
         return True
-    # Each patient's lesions may be numbered from the start.
+    # Each patient's slides, or each video's clips, may be numbered from the start.
     pairs = {pair for pair in zip(outer.names, inner.names, strict=True) if all(pair)}
     homes = Counter(name for _, name in pairs)
     firsts = sum(count for name, count in homes.items() if re.fullmatch(r"\D*0*[01]", name))
-    is_owner = outer.is_(f"{_CERTAIN}|(subject|participant|case).*") and not inner.is_(_CERTAIN)
-    return is_owner and firsts >= len({home for home, _ in pairs})
+    return not inner.is_(_INDIVIDUAL) and firsts >= len({home for home, _ in pairs})
 
 
 def _nests(inner: Sequence[str], outer: Sequence[str]) -> bool:

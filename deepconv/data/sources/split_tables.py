@@ -11,7 +11,7 @@ from typing import NamedTuple
 from deepconv.data.io import files
 from deepconv.data.names import NO_GROUP, listed, loose_name, split_named
 from deepconv.data.sources import tables
-from deepconv.data.sources.groups import are_certain
+from deepconv.data.sources.groups import are_certain, in_path
 from deepconv.data.sources.listing import Listing
 from deepconv.data.sources.lookup import Index, is_pattern
 
@@ -69,44 +69,33 @@ def find(source: Path, images: Sequence[str], inside: Iterable[str] | None = Non
     )
 
 
-def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) -> dict[Path, Place]:
+def placed(
+    source: Path,
+    found: Sequence[Path],
+    places: Mapping[Path, Place],
+    labels: Mapping[Path, str] | None = None,
+) -> dict[Path, Place]:
     """Where the tables that were `found` put the images, which `source` alone puts in `places`.
 
     A table that `is_named` overrules the source. Any other adds only what both lack, and says so.
+    Patients go before lesions, whichever gives them. A column that repeats `labels` is no group.
     """
-    has = {
-        "split": any(place.split != "train" for place in places.values()),
-        "group": any(place.group for place in places.values()),
-    }
+    has_splits = any(place.split != "train" for place in places.values())
     readable = [table for table in found if _headings(table)]
-    is_split = readable or has["split"]  # A spreadsheet may be what those were made from.
+    is_split = readable or has_splits  # A spreadsheet may be what those were made from.
     for table in sorted({*found} - {*readable}):
         if table.suffix.lower() == ".csv" or not is_split:
             raise ValueError(
                 f"{table} needs a column headed 'path', and 'split' or 'group' or both. Save it so "
                 "as a CSV file, or rename it if it does not split these images."
             )
-    index = Index(_folder(source), places)
     try:
-        named = _given(
-            (table, _named_rows(source, table, index)) for table in filter(is_named, readable)
-        )
-        unnamed = [table for table in readable if not is_named(table)]
-        # A table of patients goes before one of lesions, and before a label file's lesions.
-        certain = [table for table in unnamed if are_certain(_headings(table))]
-        if certain and source.is_file() and not are_certain(_headings(source)):
-            has["group"] = False
-        lacking = [column for column in has if not (has[column] or named[column])]
-        if not source.is_dir():  # Groups can only prevent a leak; splits would overrule the choice.
-            lacking = [column for column in lacking if column == "group"]
-        found_rows = {table: _other_rows(table, index, lacking) for table in certain}
-        if any(row.group for rows in found_rows.values() for row in rows.values()):
-            lacking = [column for column in lacking if column != "group"]
-        found_rows |= {t: _other_rows(t, index, lacking) for t in unnamed if t not in certain}
-        others = _given(found_rows.items())
+        given = _given(_contents(source, readable, places, labels or {}, has_splits).items())
     except ValueError as error:
         raise ValueError(f"{error} Move away a table that is for something else.") from None
-    for column, values in others.items():
+    others = {table for table in readable if not is_named(table)}
+    for column, every in given.items():
+        values = {image: one for image, one in every.items() if one[1] in others}
         if any(value != getattr(places[image], column) for image, (value, _) in values.items()):
             origins = listed(sorted({str(table) for _, table in values.values()}), 3)
             warnings.warn(
@@ -115,8 +104,7 @@ def placed(source: Path, found: Sequence[Path], places: Mapping[Path, Place]) ->
                 stacklevel=1,
             )
     splits, groups = (
-        {image: value for image, (value, _) in (named[column] or others[column]).items()}
-        for column in Place._fields
+        {image: value for image, (value, _) in given[column].items()} for column in Place._fields
     )
     is_within = all(_is_within(table, source) for table in readable)
     if not is_within and len(splits) == len(places) and len({*splits.values()}) == 1:
@@ -142,7 +130,7 @@ def relisted(
         for name, label, group in zip(listing.encoded.names, listing.labels, groups, strict=True):
             labels[image := Path(name)] = label
             places[image] = Place(split, "" if group.startswith(NO_GROUP) else group)
-    if (moved := placed(source, found, places)) == places:
+    if (moved := placed(source, found, places, labels)) == places:
         return listings
     parts = defaultdict[str, list[Path]](list)
     for image, place in moved.items():
@@ -155,6 +143,43 @@ def relisted(
         )
         for split, own in parts.items()
     }
+
+
+def _contents(
+    source: Path,
+    readable: Sequence[Path],
+    places: Mapping[Path, Place],
+    labels: Mapping[Path, str],
+    has_splits: bool,
+) -> dict[Path, _Rows]:
+    """The rows of each table, with only the splits and groups that it is to give."""
+    index = Index(_folder(source), places)
+    contents = {t: _named_rows(source, t, index, labels) for t in readable if is_named(t)}
+
+    def having(column: str, among: Iterable[Path]) -> set[Path]:
+        rows = (pair for table in among for pair in contents.get(table, {}).items())
+        return {image for image, row in rows if getattr(row, column)}
+
+    # Beside a label file, groups can only prevent a leak; splits would overrule the choice.
+    lacking = ["split"] * (source.is_dir() and not (has_splits or having("split", readable)))
+
+    def read_others(among: Iterable[Path], lacks_groups: bool) -> None:
+        columns = lacking + ["group"] * lacks_groups
+        contents.update(
+            {t: _other_rows(t, index, columns, labels) for t in among if not is_named(t)}
+        )
+
+    certain = [table for table in readable if are_certain(_headings(table))]
+    uncertain = sorted({*readable} - {*certain})
+    own = {image: place.group for image, place in places.items() if place.group}
+    is_certain = source.is_file() and are_certain(_headings(source))
+    patients = {image for image, group in own.items() if is_certain or in_path(f"{group}/")}
+    read_others(certain, not (patients or having("group", certain)))
+    read_others(uncertain, not (own or having("group", readable)))
+    patients |= having("group", certain)
+    for rows in (contents[table] for table in uncertain):
+        rows.update({image: rows[image]._replace(group="") for image in rows if image in patients})
+    return contents
 
 
 def _given(contents: Iterable[tuple[Path, _Rows]]) -> dict[str, dict[Path, tuple[str, Path]]]:
@@ -173,7 +198,7 @@ def _given(contents: Iterable[tuple[Path, _Rows]]) -> dict[str, dict[Path, tuple
     return given
 
 
-def _named_rows(source: Path, table: Path, index: Index) -> _Rows:
+def _named_rows(source: Path, table: Path, index: Index, labels: Mapping[Path, str]) -> _Rows:
     """Of a table that `is_named`. Each line must name an image, or else none."""
     layout, paths = _read(table)
     images = index.find(table.parent, paths)
@@ -195,10 +220,12 @@ def _named_rows(source: Path, table: Path, index: Index) -> _Rows:
                 f"{table}, line {line}: no labelled image is named {path!r}. Write * for any part "
                 "of a name."
             )
-    return _by_image(table, layout, images)
+    return _by_image(table, layout, images, labels)
 
 
-def _other_rows(table: Path, index: Index, lacking: Sequence[str]) -> _Rows:
+def _other_rows(
+    table: Path, index: Index, lacking: Sequence[str], labels: Mapping[Path, str]
+) -> _Rows:
     """Of any other table: the lines that name an image, with the columns that are `lacking`."""
     layout, paths = _read(table)
     columns = {name: at for name, at in layout.columns.items() if name in ("path", *lacking)}
@@ -220,8 +247,13 @@ def _other_rows(table: Path, index: Index, lacking: Sequence[str]) -> _Rows:
         for line, path in zip(layout.lines, paths, strict=True)
         if path in images or "\n" in "".join(line[1])
     ]
-    header = layout.header if "group" in columns else [""] * len(layout.header)
-    return _by_image(table, tables.Layout(columns, header, lines), images)
+    if "group" in columns:
+        return _by_image(table, tables.Layout(columns, layout.header, lines), images, labels)
+    rows = _by_image(
+        table, tables.Layout(columns, [""] * len(layout.header), lines), images, labels
+    )
+    # Its paths alone may name patients.
+    return rows if "group" in lacking else {i: row._replace(group="") for i, row in rows.items()}
 
 
 def _read(table: Path) -> tuple[tables.Layout, list[str]]:
@@ -231,11 +263,16 @@ def _read(table: Path) -> tuple[tables.Layout, list[str]]:
     return layout, [layout.named(cells)["path"] for _, cells in layout.lines]
 
 
-def _by_image(table: Path, layout: tables.Layout, images: Mapping[str, set[Path]]) -> _Rows:
+def _by_image(
+    table: Path, layout: tables.Layout, images: Mapping[str, set[Path]], labels: Mapping[Path, str]
+) -> _Rows:
     rows = defaultdict[Path, list[tables.Row]](list)
     is_for_groups = is_named(table) and "split" not in layout.columns
     is_list = not (is_for_groups or any(is_pattern(p) or len(images[p]) > 1 for p in images))
-    for row in layout.rows(table, is_list=is_list, warns=is_named(table)):
+    classes = {path: labels.get(image, "") for path in images for image in images[path]}
+    known = [classes.get(layout.named(cells)["path"], "") for _, cells in layout.lines]
+    known = known if is_list and all(known) else []
+    for row in layout.rows(table, is_list=is_list, warns=is_named(table), labels=known):
         for image in images.get(row.path, ()):
             rows[image].append(row._replace(path=image.name))
     return {image: tables.merged(table, own, "split", "group") for image, own in rows.items()}

@@ -66,11 +66,18 @@ class Layout(NamedTuple):
         """Returns a line's cell in each known column."""
         return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
 
-    def rows(self, table: Path, *, is_list: bool = True, warns: bool = True) -> list[Row]:
+    def rows(
+        self,
+        table: Path,
+        *,
+        is_list: bool = True,
+        warns: bool = True,
+        labels: Sequence[str] | None = None,
+    ) -> list[Row]:
         """Checks each line, and warns of the unknown columns.
 
         A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
-        `is_list` is as for `groups.of_lines`.
+        `is_list` is as for `groups.of_lines`. So are `labels`, for a table that has none itself.
         """
         rows = []
         # Under an empty heading, a number after x and y may be what followed a decimal comma.
@@ -99,8 +106,9 @@ class Layout(NamedTuple):
             self.header,
             [cells for _, cells in self.lines],
             [row.path for row in rows],
-            [row.label for row in rows] if "label" in self.columns else None,
+            [row.label for row in rows] if "label" in self.columns else labels,
             is_list=is_list,
+            refuses_doubt=labels is None,
         )
         spellings = dict[str, str]()
         for index, name in enumerate(names):

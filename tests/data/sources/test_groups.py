@@ -66,10 +66,23 @@ def test_a_column_that_names_a_group_is_kept_on_one_side(table, heading):
         ({"study": "x2 x2 x2 x3 x3 x3", "subject_id": "4 4 5 6 6 7"}, "001223"),
         ({"patient_id": "7 NA 7 _ _ -1", "lesion_id": "2 2 3 4 4 _"}, "000112"),
         ({"lesion_id": "2 2 nan nan _ _"}, "001234"),
+        ({"lesion_id": "20 21 21 22 23 23", "patient_id": "7 7 8 8 9 9"}, "001122"),  # PAD-UFES-20
+        ({"specimen": "A A A A B B", "patient_id": "7 7 8 8 9 9"}, "001122"),
+        ({"study_id": "2 2 2 2 3 3", "mouse": "7 7 8 8 9 9"}, "001122"),
+        ({"sample_no": "1 2 3 1 2 3", "writer": "1 1 1 2 2 2"}, "000111"),
+        ({"clip": "1 1 2 2 1 2", "video": "7 7 7 8 8 8"}, "000111"),
     ],
 )
 def test_the_outermost_group_counts(table, columns, expected):
     assert partition(table({"label": LABELS} | columns)) == expected
+
+
+@pytest.mark.parametrize(
+    "columns", [{"PatientName": "anonymous " * 6}, {"lesion": "mole mole mole cyst scar scar"}]
+)
+def test_patients_make_a_vaguer_column_needless(table, columns):
+    with pytest.warns(UserWarning, match=f"{next(iter(columns))}' are not used"):
+        assert partition(table({"label": LABELS, "PatientID": "7 7 8 8 9 9"} | columns)) == "001122"
 
 
 @pytest.mark.parametrize(
@@ -80,6 +93,7 @@ def test_the_outermost_group_counts(table, columns, expected):
         {"lesion_id": "1 2 3 4 5 6", "case": "p q r s t u", "study_id": "3 3 3 3 3 3"},
         {"case": "upper upper lower lower upper upper", "video": "0 0 1 1 1 0"},
         {"plant": "corn corn bean bean pea pea", "sequence": "T1 T1 T2 T2 T1 T1"},
+        {"subject_id": LABELS},
         {"writer": LABELS, "animal_id": "3 4 3 4 3 4", "lesion": "mole cyst mole cyst mole cyst"},
     ],
 )
@@ -124,6 +138,24 @@ def test_another_table_gives_lesions_and_patients_go_before_them(table, name):
         assert partition(source) == "000011"
 
 
+@pytest.mark.parametrize("name", ["labels.csv", "people.csv"])
+def test_lesions_in_a_table_of_splits_do_not_hide_a_patient_on_both_sides(table, name):
+    source = table({"label": LABELS})
+    table({"label": LABELS, "patient_id": "7 7 8 8 8 8"}, name)
+    table({"split": "train train train train test test", "lesion_id": "2 2 3 3 4 4"}, "splits.csv")
+    took = pytest.warns(UserWarning, match="Took the groups")
+    with took if name == "people.csv" else contextlib.nullcontext():  # noqa: SIM117
+        with pytest.raises(ValueError, match="groups '8' among both"):
+            data.load(source)
+
+
+def test_the_paths_in_a_table_of_splits_do_not_overrule_a_group(save):
+    paths = [f"patient{n // 2}/{n}.png" for n in range(6)]
+    lines = [f"{save(path) and path},{n % 2},{n // 4}" for n, path in enumerate(paths)]
+    save("splits.csv", "\n".join(["path,split", *(f"{path},train" for path in paths)]).encode())
+    assert partition(save("t.csv", "\n".join(["path,label,group", *lines]).encode())) == "000011"
+
+
 def test_a_patients_folder_in_the_paths_is_a_group(save):
     paths = [f"train/patient0000{n // 2}/study{n % 2}/view1.png" for n in range(6)]
     lines = [f"{save(path) and path},{n % 2}" for n, path in enumerate(paths)]
@@ -144,6 +176,10 @@ def test_classes_that_are_people_are_no_groups(save, tmp_path):
     for number in range(4):
         save(f"faces/subject{number % 2}/{number}.png")
     assert partition(tmp_path / "faces") is None
+    lines = [f"subject{n % 2}/{n}.png,{n % 2 + 7},{'test' if n > 1 else 'train'}" for n in range(4)]
+    save("faces/metadata.csv", "\n".join(["path,person_id,split", *lines]).encode())
+    with pytest.warns(UserWarning, match="Took the splits"):
+        assert partition(tmp_path / "faces") is None
 
 
 def test_the_objects_of_one_image_are_no_groups(save, pictures):
@@ -161,3 +197,11 @@ def test_arrays_name_groups_as_columns_do(tmp_path, noise):
     np.savez(path, **arrays, patient_id=[7, 7, 8, 8, 8, 8], **test)
     with pytest.raises(ValueError, match="groups '8' among both"):
         data.load(path)
+
+
+def test_a_test_array_of_one_slide_is_still_a_group(tmp_path, noise):
+    train = {"x_train": noise(4, 8, 8, 1), "y_train": [0, 1] * 2, "slide_train": [2, 2, 3, 3]}
+    test = {"x_test": noise(2, 8, 8, 1), "y_test": [0, 1], "slide_test": [3, 3]}
+    np.savez(tmp_path / "a.npz", **train, **test)
+    with pytest.raises(ValueError, match="groups '3' among both"):
+        data.load(tmp_path / "a.npz")

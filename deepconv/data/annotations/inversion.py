@@ -7,6 +7,7 @@ contrast and its shapes both disagree with those of the other masks.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -15,6 +16,7 @@ import numpy as np
 from deepconv.data.annotations.objects import regions
 
 _FEWEST_OTHERS = 3
+_MOST_COMPARED = 100
 _SAMPLED_SIZE = 256
 _WINDOWS_ACROSS = 4, 24  # The small ones find thin lines under uneven light.
 _LEAST_CONTRAST = 0.3  # of the usual one
@@ -22,6 +24,7 @@ _LEAST_AGREEMENT = 0.9
 _CONFIDENCE = 0.999  # that the usual contrast is no chance
 _LEAST_SPREAD = 0.25
 _LEAST_EVIDENCE = 4
+_Measure = Callable[[int], np.ndarray]
 
 
 def inverted(images: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> list[int]:
@@ -29,29 +32,35 @@ def inverted(images: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> list[
     rows = [row for row, mask in enumerate(masks) if (mask == 0).any() and (mask == 1).any()]
     if len(rows) <= _FEWEST_OTHERS:
         return []
-    shapes = functools.cache(lambda: np.array([_shapes(masks[row]) for row in rows]))
+    shapes = functools.cache(lambda row: _shapes(masks[row]))
     for parts in _WINDOWS_ACROSS:
-        contrasts = np.array([_contrast(images[row], masks[row], parts) for row in rows])
-        if found := _reversed(contrasts, shapes):
-            return [rows[index] for index in found]
+        contrast = functools.cache(lambda row, n=parts: _contrast(images[row], masks[row], n))
+        if found := _reversed(rows, contrast, shapes):
+            return found
     return []
 
 
-def _reversed(contrasts: np.ndarray, shapes: Callable[[], np.ndarray]) -> list[int]:
+def _reversed(rows: list[int], contrast: _Measure, shapes: _Measure) -> list[int]:
+    """A sample shows what is usual. Beyond it, only a mask of odd shapes needs its contrast."""
     from scipy import special
 
-    along = contrasts @ np.linalg.svd(contrasts, full_matrices=False)[2][0]
-    along *= -1 if 2 * (along < 0).sum() > len(along) else 1
+    sample = np.random.default_rng(0).permutation(rows)[:_MOST_COMPARED].tolist()
+    contrasts = np.array([*map(contrast, sample)])
+    direction = np.linalg.svd(contrasts, full_matrices=False)[2][0]
+    direction *= -1 if 2 * (contrasts @ direction < 0).sum() > len(sample) else 1
+    along = contrasts @ direction
     least = _LEAST_CONTRAST * np.median(abs(along))
-    agrees, differs = along > least, along < -least
-    if not differs.any() or agrees.sum() < _FEWEST_OTHERS:
+    agrees = along > least
+    if agrees.sum() < _FEWEST_OTHERS or (along >= -least).sum() == len(rows):
         return []
-    found = differs & (_evidence(shapes(), shapes()[agrees]) > _LEAST_EVIDENCE)
+    usual = np.array([*map(shapes, itertools.compress(sample, agrees))])
+    is_odd = _evidence(np.array([*map(shapes, rows)]), usual) > _LEAST_EVIDENCE
+    found = [row for row in itertools.compress(rows, is_odd) if contrast(row) @ direction < -least]
     # Where the contrast goes either way, as in photographs, it says nothing.
-    rest = along[~found]
+    rest = along[~np.isin(sample, found)]
     margin = special.stdtrit(len(rest) - 1, _CONFIDENCE) * rest.std(ddof=1) / math.sqrt(len(rest))
     is_regular = agrees.sum() >= _LEAST_AGREEMENT * len(rest) and rest.mean() > margin
-    return np.flatnonzero(found).tolist() if is_regular else []
+    return found if is_regular else []
 
 
 def _contrast(image: np.ndarray, mask: np.ndarray, parts: int) -> np.ndarray:
@@ -59,13 +68,16 @@ def _contrast(image: np.ndarray, mask: np.ndarray, parts: int) -> np.ndarray:
     from scipy import ndimage
 
     rows, columns = (slice(None, None, math.ceil(size / _SAMPLED_SIZE)) for size in mask.shape)
-    both = np.dstack([mask[rows, columns], image[rows, columns]]).astype(np.float32)
-    used = both[..., 0] >= 0
+    planes = [mask[rows, columns], *np.moveaxis(image[rows, columns], -1, 0)]
+    used = (planes[0] >= 0).astype(np.float32)
+    both = np.array(planes, np.float32) * used
     window = [max(7, size // parts) for size in used.shape]
-    sums = ndimage.uniform_filter(both * used[..., None], [*window, 1])[used]
-    detail = both[used] - sums / ndimage.uniform_filter(1.0 * used, window)[used][:, None]
-    norms = np.linalg.norm(detail, axis=0)
-    return detail[:, 0] @ detail[:, 1:] / np.maximum(norms[0] * norms[1:], 1e-6)
+    means = ndimage.uniform_filter(both, [1, *window])
+    if not used.all():
+        means *= used / np.maximum(ndimage.uniform_filter(used, window), 1e-6)
+    detail = (both - means).reshape(len(both), -1)
+    norms = np.linalg.norm(detail, axis=1)
+    return detail[1:] @ detail[0] / np.maximum(norms[0] * norms[1:], 1e-6)
 
 
 def _shapes(mask: np.ndarray) -> np.ndarray:

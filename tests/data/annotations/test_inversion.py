@@ -1,8 +1,10 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from deepconv import data
-from deepconv.data.annotations.inversion import inverted
+from deepconv.data.annotations import inversion
 
 
 def cells(rng, count=4):
@@ -14,7 +16,7 @@ def cells(rng, count=4):
 
 
 def found(pairs):
-    return inverted([image[..., None] for image, _ in pairs], [mask for _, mask in pairs])
+    return inversion.inverted([image[..., None] for image, _ in pairs], [m for _, m in pairs])
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -24,6 +26,14 @@ def test_only_a_mask_whose_contrast_and_shapes_are_both_reversed_is_found(seed):
     assert found([(image, 1 - mask), *others]) == [0]
     odd = [(image, mask), (255 - image, mask), (image, 0 * mask), (image, mask | 1), cells(rng, 90)]
     assert found([*odd, *others]) == []
+
+
+def test_a_large_set_is_searched_without_the_contrast_of_every_image(monkeypatch):
+    rng = np.random.default_rng(0)
+    pairs = [(image, mask ^ (n % 40 == 7)) for n in range(400) for image, mask in [cells(rng)]]
+    monkeypatch.setattr(inversion, "_contrast", contrast := Mock(wraps=inversion._contrast))
+    assert found(pairs) == [*range(7, 400, 40)]
+    assert contrast.call_count < 150
 
 
 def test_contrast_that_goes_either_way_is_no_evidence():

@@ -269,7 +269,8 @@ def _read(
     if path.suffix.lower() == ".npz":
         return from_arrays(_with_groups_apart(source, arrays.read_npz(path)))
     if path.suffix.lower() in tables.SUFFIXES:
-        return from_files(split_tables.relisted(path, tables.list_table(path)), path.name)
+        listings = tables.list_table(path, is_test=only_last)
+        return from_files(split_tables.relisted(path, listings), path.name)
     raise ValueError(
         f"{path} is not a folder, a .csv or an .npz file. Unpack an archive first, and save a "
         "spreadsheet as CSV UTF-8."

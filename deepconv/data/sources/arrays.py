@@ -166,18 +166,19 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             "the images as files, or give Dataset an np.memmap."
         )
     known = {"classes", *(key for pairs in _KEYS.values() for p in pairs for key in p)}
+    arrays, culprit = {}, str(path)
     try:
         with np.load(path) as archive:
-            known |= {key for key in map(str.lower, archive) if headed([_heading(key)[1]])}
-            return {
-                key.lower(): archive[key] if key.lower() in known else np.empty(0)
-                for key in archive
-            }
+            for key in archive:
+                culprit, name = f"The array {key!r} of {path}", key.lower()
+                is_read = name in known or headed([_heading(name)[1]])
+                arrays[name] = archive[key] if is_read else np.empty(0)
     except (ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
-            f"{path} cannot be read: {error}. Save it again, with arrays of numbers or text and "
+            f"{culprit} cannot be read: {error}. Save it again, with arrays of numbers or text and "
             "none of dtype object."
         ) from None
+    return arrays
 
 
 def _dataset(

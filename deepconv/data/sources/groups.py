@@ -80,6 +80,7 @@ def of_lines(
     labels: Sequence[str] | None,
     *,
     is_list: bool,
+    is_test: bool = False,
     refuses_doubt: bool = True,
 ) -> tuple[list[str], list[int]]:
     """The group on each line, or "" if it has none; and the columns which those account for.
@@ -92,6 +93,8 @@ def of_lines(
         labels: The class on each line, if that is known.
         is_list: Whether it lists a whole data set, with each image by its own name. One value
             throughout, or another for each image, then says nothing.
+        is_test: Whether all of it is only to be scored. Even one slide, or a slide for each image,
+            may then be one that the model was trained on.
         refuses_doubt: Whether words that could be groups or kinds are refused, or else left out.
     """
     columns = [
@@ -103,7 +106,10 @@ def of_lines(
         return chosen.cells, [chosen.at]
     if is_list and not are_certain(header):  # as in CheXpert
         columns.append(_column(-1, "subject", [*map(in_path, paths)]))
-    verdicts = [_identifies(one, paths, labels, is_list=is_list) for one in columns]
+    verdicts = [
+        _identifies(one, paths, labels, is_list=is_list and not (is_test and _is_shareable(one)))
+        for one in columns
+    ]
     if None in verdicts and labels and refuses_doubt and not are_certain(header):
         vague = columns[verdicts.index(None)]
         raise ValueError(
@@ -162,6 +168,15 @@ def _identifies(
     if is_named or are_codes:
         return True
     return None if column.is_(f"({_DOUBTFUL})(name)?") else False
+
+
+def _is_shareable(column: _Column) -> bool:
+    """Whether it holds codes of slides, lesions or the like, and not just the lines' numbers."""
+    is_counter = len(column.distinct) > 1 and all(
+        name.isdecimal() and int(name) - at in (0, 1) for at, name in enumerate(column.names)
+    )
+    are_codes = 2 * _count_codes(column.distinct) > len(column.distinct)
+    return are_codes and not is_counter and column.is_(f"{_PREFIX}({_NAMED}|{_DOUBTFUL}).*")
 
 
 def _count_codes(names: Iterable[str]) -> int:

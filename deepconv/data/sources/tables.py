@@ -71,13 +71,14 @@ class Layout(NamedTuple):
         table: Path,
         *,
         is_list: bool = True,
+        is_test: bool = False,
         warns: bool = True,
         labels: Sequence[str] | None = None,
     ) -> list[Row]:
         """Checks each line, and warns of the unknown columns.
 
         A group has the spelling in which it first stands, so that "P1" and "p1" stay together.
-        `is_list` is as for `groups.of_lines`. So are `labels`, for a table that has none itself.
+        `is_list` and `is_test` are as for `groups.of_lines`; `labels` too, for a table with none.
         """
         rows = []
         # Under an empty heading, a number after x and y may be what followed a decimal comma.
@@ -108,6 +109,7 @@ class Layout(NamedTuple):
             [row.path for row in rows],
             [row.label for row in rows] if "label" in self.columns else labels,
             is_list=is_list,
+            is_test=is_test and "split" not in self.columns,
             refuses_doubt=labels is None,
         )
         spellings = dict[str, str]()
@@ -141,11 +143,11 @@ def _check_letters(table: Path, rows: Sequence[Row]) -> None:
             )
 
 
-def list_table(table: Path) -> dict[str, Listing]:
+def list_table(table: Path, *, is_test: bool = False) -> dict[str, Listing]:
     """Lists the images of each split. Without a `split` column, all of them are "train"."""
     readings = read_lines(table)
     layout = with_headings(readings, HEADINGS, [{"path", "label"}])
-    rows = (layout or _without_headings(table, readings)).rows(table)
+    rows = (layout or _without_headings(table, readings)).rows(table, is_test=is_test)
     if row := next((row for row in rows if not (row.path and row.label)), None):
         raise ValueError(
             f"{table}, line {row.line}: {listed(list(row.cells.values()))} lacks a path or a label."

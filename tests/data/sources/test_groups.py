@@ -182,6 +182,30 @@ def test_classes_that_are_people_are_no_groups(save, tmp_path):
         assert partition(tmp_path / "faces") is None
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "count"),
+    [
+        ("slide", "s7 s7 s7 s7 s7 s7", 1),
+        ("lesion_id", "L4 L9 L2 L8 L7 L5", 6),
+        ("case_id", "1 2 3 4 5 6", 0),
+        ("sample_id", "x1 x2 x3 x4 x5 x6", 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*are not used")
+def test_a_test_file_keeps_groups_that_no_split_could_use(table, column, cells, count):
+    path = table({"label": LABELS, column: cells})
+    groups = data.load_test(path, (8, 8, 1)).groups
+    assert (0 if groups is None else len({*groups})) == count
+    assert partition(path) is None
+
+
+def test_an_unreadable_array_of_groups_is_named(tmp_path, noise):
+    patients = np.array(["a", "b"], object)
+    np.savez(tmp_path / "a.npz", images=noise(2, 8, 8, 1), labels=[0, 1], patient_id=patients)
+    with pytest.raises(ValueError, match=r"array 'patient_id'.*dtype object"):
+        data.load(tmp_path / "a.npz")
+
+
 def test_the_objects_of_one_image_are_no_groups(save, pictures):
     text = b"path,x,y,track_id,video\nb.png,1,1,1,v1\nb.png,5,5,2,v1\nc.png,2,2,1,v1\n007,3,3,3,v2"
     with pytest.warns(UserWarning, match="columns 'track_id' are not used"):

@@ -87,7 +87,7 @@ def _draw_peaks(
     task, maps = model.trained_for, model.scan(picture)
     peaks = task.peaks(maps, model.threshold)
     if getattr(task, "outlines", False):
-        _outline(rgb, task.objects(maps, model.threshold), step)
+        _outline(rgb, task.objects(maps, model.threshold, peaks), step)
     hits = match(peaks, mask, instances)
     missed = ~np.isin(objects, instances[peaks.y, peaks.x][hits])
     rgb[missed & _rims(objects)] = _WRONG

@@ -10,7 +10,7 @@ from deepconv.data import Dataset
 from deepconv.data.annotations import palettes
 from deepconv.data.annotations.objects import objects_of
 from deepconv.tasks.matching import Detection, match
-from deepconv.tasks.peaks import LOWEST_SCORE, check_threshold
+from deepconv.tasks.peaks import LOWEST_SCORE, Peaks, check_threshold
 from deepconv.tasks.task import Trained
 from deepconv.tasks.tiles import PixelTask
 
@@ -54,9 +54,11 @@ class ObjectTask(PixelTask):
 
     def score(self, maps: Iterable[np.ndarray], data: Dataset, *, threshold: float) -> Detection:
         """Matches the peaks in the scan of each image with its objects."""
+        return self._matched((self.peaks(each, LOWEST_SCORE) for each in maps), data, threshold)
+
+    def _matched(self, found: Iterable[Peaks], data: Dataset, threshold: float) -> Detection:
         scores, hits, objects = [], [], []
-        for scanned, (mask, instances) in zip(maps, objects_of(data), strict=True):
-            peaks = self.peaks(scanned, LOWEST_SCORE)
+        for peaks, (mask, instances) in zip(found, objects_of(data), strict=True):
             counted = mask[peaks.y, peaks.x] >= 0
             scores.append(peaks.scores[counted])
             hits.append(match(peaks, mask, instances)[counted])

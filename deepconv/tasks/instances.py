@@ -60,14 +60,14 @@ class Instances(ObjectTask):
         return (*classes, DEPTH)
 
     def prepare(self, net: nets.Net, data: Dataset) -> tuple[OnTiles, Dataset]:
-        masks = np.empty_like(data.labels)
+        images, masks = np.empty(data.images.shape, data.images.dtype), np.empty_like(data.labels)
         for index, (mask, instances) in enumerate(objects_of(data)):
             levels = np.ceil(np.minimum(depths(instances) / PLATEAU, 1) * (_LEVELS - 1))
             masks[index] = np.where(mask < 0, -1, mask * _LEVELS + levels.astype(np.int32))
+            images[index] = self.scanned_image(data, index)
         masks[self._bands(data)] = -1
         weights = self.class_weights((mask // _LEVELS for mask in masks), len(data.classes))
         names = [f"{name} {level}" for name in data.classes for level in range(_LEVELS)]
-        images = np.stack([self.scanned_image(data, index) for index in range(len(data))])
         coded = Dataset(images, masks, names, peak=data.peak)
         task, tiles = self.on_tiles(net, coded, masks, weights)
         # Half of the tiles are drawn by how much they show of objects.
@@ -128,8 +128,9 @@ class Instances(ObjectTask):
     def peaks(self, maps: np.ndarray, threshold: float) -> Peaks:
         return find_summits(maps[..., -1], maps[..., 1:-1], threshold, VALLEY)
 
-    def objects(self, maps: np.ndarray, threshold: float) -> Objects:
-        return flooded(maps[..., -1], maps[..., 0] < 0.5, self.peaks(maps, threshold))
+    def objects(self, maps: np.ndarray, threshold: float, peaks: Peaks | None = None) -> Objects:
+        peaks = self.peaks(maps, threshold) if peaks is None else peaks
+        return flooded(maps[..., -1], maps[..., 0] < 0.5, peaks)
 
     def check_outlines(self) -> None:
         if not self.outlines:
@@ -148,14 +149,14 @@ class Instances(ObjectTask):
             return super().score(maps, data, threshold=threshold)
         precisions = []
 
-        def compared() -> Iterator[np.ndarray]:
+        def compared() -> Iterator[Peaks]:
             for scanned, (mask, instances) in zip(maps, objects_of(data), strict=True):
-                precisions.append(
-                    average_precisions(self.objects(scanned, threshold), mask, instances)
-                )
-                yield scanned
+                peaks = self.peaks(scanned, LOWEST_SCORE)
+                objects = self.objects(scanned, threshold, peaks.reaching(threshold))
+                precisions.append(average_precisions(objects, mask, instances))
+                yield peaks
 
-        result = super().score(compared(), data, threshold=threshold)
+        result = self._matched(compared(), data, threshold)
         return dataclasses.replace(result, average_precisions=np.array(precisions))
 
     def _bands(self, data: Dataset) -> np.ndarray:
@@ -169,9 +170,9 @@ class Instances(ObjectTask):
             return bands
         rows, labels = [], []
         for mask, instances in objects_of(data):
-            numbers, first = np.unique(instances, return_index=True)
+            inside = instances > 0
             rows.append(_rows(instances))
-            labels.append(mask.ravel()[first[numbers > 0]])
+            labels.append(mask[inside][np.unique(instances[inside], return_index=True)[1]])
         every = np.concatenate(labels)
         share = np.clip(ENOUGH_OBJECTS / len(every), *HELD_OUT)
         places = np.random.default_rng(0).random(len(data))[data.units]  # copies get one band

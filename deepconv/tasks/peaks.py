@@ -1,7 +1,7 @@
 """From a map of probabilities to a list of objects."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Peaks:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def reaching(self, threshold: float) -> Self:
+        """Those that a search with this higher threshold would have found."""
+        kept = self.scores >= threshold
+        return type(self)(self.x[kept], self.y[kept], self.labels[kept], self.scores[kept])
 
 
 def find_peaks(probabilities: np.ndarray, *, threshold: float = 0.5) -> Peaks:

@@ -189,8 +189,8 @@ class Task(settings.Registered):
     def check_outlines(self) -> None:
         """Raises a TypeError if a model of this task cannot outline objects."""
 
-    def objects(self, maps: np.ndarray, threshold: float) -> Objects:
-        """What `Model.instances` makes of a scanned image."""
+    def objects(self, maps: np.ndarray, threshold: float, peaks: Peaks | None = None) -> Objects:
+        """What `Model.instances` makes of a scanned image. Give its `peaks` if they are known."""
         return Objects.connected(maps)
 
     def export_metadata(self, model: Trained) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Training on tiles: a fully convolutional net, or a window classifier whose windows share work."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -262,11 +263,14 @@ def _cut(data: Dataset, masks: np.ndarray, area: int, margin: int, border: Any) 
     """The tiles that have labels, with the margin that windows and jitter need."""
     size = area + 2 * margin
     edges = [(margin, margin + max(0, area - length)) for length in masks.shape[1:]]
-    tiles, targets = [], []
+    starts = [corners(mask, area) for mask in masks]
+    shape = sum(map(len, starts)), size, size
+    tiles = np.empty((*shape, data.image_shape[2]), data.images.dtype)
+    targets, places = np.empty(shape, masks.dtype), itertools.count()
     for index, mask in enumerate(masks):
         pixels = np.pad(data.images[index], [*edges, (0, 0)], border)
         padded = np.pad(mask, edges, constant_values=-1)
-        for top, left in corners(mask, area):
-            tiles.append(pixels[top : top + size, left : left + size])
-            targets.append(padded[top : top + size, left : left + size])
-    return Dataset(np.stack(tiles), np.stack(targets), data.classes, peak=data.peak)
+        for (top, left), place in zip(starts[index], places, strict=False):
+            tiles[place] = pixels[top : top + size, left : left + size]
+            targets[place] = padded[top : top + size, left : left + size]
+    return Dataset(tiles, targets, data.classes, peak=data.peak)

@@ -1,4 +1,5 @@
 import dataclasses
+import tracemalloc
 
 import jax
 import numpy as np
@@ -68,6 +69,29 @@ def test_perfect_maps_give_the_labelled_objects():
     result = Instances().score([perfect(data, n) for n in range(3)], data, threshold=0.5)
     assert (result.f1, result.count_error, result.metrics["average_precision_50"]) == (1, 0, 1)
     assert result.metrics["average_precision_50_95"] > 0.8
+
+
+def test_scoring_seeks_peaks_once_and_outlines_those_that_reach_the_threshold(monkeypatch):
+    data, seek, calls = cells(1, 2), Instances.peaks, []
+    maps = perfect(data)
+    maps[:, 24:, -1] /= 3
+    expected = average_precisions(Instances().objects(maps, 0.5), data.labels[0], data.instances[0])
+    monkeypatch.setattr(Instances, "peaks", lambda *given: calls.append(1) or seek(*given))
+    result = Instances().score([maps], data, threshold=0.5)
+    assert len(calls) == 1 and 0 < result.found < len(result.scores)
+    np.testing.assert_array_equal(result.average_precisions[0], expected)
+
+
+def test_preparing_holds_one_copy_of_the_images_beside_their_tiles():
+    few = cells(32, 0, (48, 48))
+    data = dataclasses.replace(few, images=few.images.repeat(128, -1))
+    net = nets.parse(NET.replace("1x24x24", "128x48x48"))
+    Instances().prepare(net, data.take([0]))  # so that imports do not count
+    tracemalloc.start()
+    _, tiles = Instances().prepare(net, data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * data.images.nbytes + tiles.images.nbytes
 
 
 def test_points_teach_no_outlines():

@@ -86,7 +86,7 @@ class _Scanning(Handler):
                 mask = dc.data.annotations.masks.painted(found, model.classes)
                 output.write(options.masks, path, mask)
             if writer:
-                found = task.objects(maps, threshold)
+                found = task.objects(maps, threshold, found if self.has_objects else None)
             del maps  # a whole slide's take a gigabyte
             if writer:
                 writer.add(path, found)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from deepconv import settings
 from deepconv.image import elastic
 from deepconv.image.checks import check_batch, check_flag, check_real, check_whole, cropped_size
 from deepconv.image.resample import Border, check_border, warp, warp_masks
@@ -43,6 +44,8 @@ class Distort:
         contrast: Differences from the image's mean are multiplied by a factor within 1 ± contrast.
         colour_noise: Standard deviation of AlexNet's noise (0.1 there): each principal component
             of the batch's colours is added, times its eigenvalue, times a normal number.
+        channel_jitter: Each channel gets a contrast of its own, within 1 ± channel_jitter, and
+            moves by up to this share of its standard deviation, as between stains or scanners.
 
     Example:
         >>> distort = Distort(rotate_degrees=15, crop=24, flip=True)
@@ -66,9 +69,10 @@ class Distort:
     brightness: float = 0.0
     contrast: float = 0.0
     colour_noise: float = 0.0
+    channel_jitter: float = settings.added(0.0)
 
     def __post_init__(self) -> None:
-        check_real(self, "translate", "scale", "contrast", "brightness", below=1)
+        check_real(self, "translate", "scale", "contrast", "brightness", "channel_jitter", below=1)
         check_real(self, "shear_degrees", below=90)
         check_real(self, "rotate_degrees", "elastic_alpha", "colour_noise")
         check_real(self, "elastic_sigma", positive=True)
@@ -132,6 +136,7 @@ class Distort:
             **dict.fromkeys(["translate", "shift_pixels", "scale", "crop", "cutout"], 2),
             "colour_noise": channels,
             "elastic_alpha": elastic.noise_size(*size, self.elastic_sigma),
+            "channel_jitter": 2 * channels,
         }
         needs = {name: need for name, need in needs.items() if getattr(self, name)}
         if not needs:
@@ -195,6 +200,8 @@ class Distort:
         return centre
 
     def _recolour(self, samples: _Samples, images: jax.Array) -> jax.Array:
+        if self.channel_jitter:
+            images = _jittered(_within(samples["channel_jitter"], self.channel_jitter), images)
         if self.contrast:
             mean = images.mean(axis=(1, 2, 3), keepdims=True)
             factor = 1 + _within(samples["contrast"], self.contrast)
@@ -214,6 +221,13 @@ def _rotate(
     y: jax.Array, x: jax.Array, *, cos: jax.Array, sin: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     return cos * y + sin * x, cos * x - sin * y
+
+
+def _jittered(amounts: jax.Array, images: jax.Array) -> jax.Array:
+    stretch, shift = jnp.split(amounts[:, None, None], 2, axis=-1)
+    values = images.astype(jnp.float32)
+    mean, deviation = (of(values, (1, 2), keepdims=True) for of in (jnp.mean, jnp.std))
+    return values + stretch * (values - mean) + shift * deviation
 
 
 def _colour_shift(uniform: jax.Array, images: jax.Array) -> jax.Array:

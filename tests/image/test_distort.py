@@ -26,6 +26,7 @@ EVERYTHING = Distort(
     brightness=0.1,
     contrast=0.1,
     colour_noise=0.1,
+    channel_jitter=0.1,
 )
 
 
@@ -169,6 +170,16 @@ def test_brightness_and_contrast_have_their_stated_range():
     shifts, factors = results.mean(axis=1) - image.mean(), results.std(axis=1) / image.std()
     np.testing.assert_allclose([shifts.min(), shifts.max()], [-0.1, 0.1], atol=0.005)
     np.testing.assert_allclose([factors.min(), factors.max()], [0.7, 1.3], atol=0.01)
+
+
+def test_channel_jitter_has_its_range_in_each_channel_however_dim():
+    image = noise(4, 4, 3) * np.float32([1, 0.1, 0.01])
+    results = distort_copies(Distort(channel_jitter=0.3), image, 1000)
+    mean, deviation = image.mean((0, 1)), image.std((0, 1))
+    amounts = np.hstack([results.mean((1, 2)) - mean, results.std((1, 2)) - deviation])
+    amounts /= np.tile(deviation, 2)
+    np.testing.assert_allclose([-amounts.min(0), amounts.max(0)], 0.3, atol=0.01)
+    np.testing.assert_allclose(np.corrcoef(amounts.T), np.eye(6), atol=0.12)
 
 
 def test_colour_noise_has_the_covariance_of_alexnets():

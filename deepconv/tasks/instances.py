@@ -32,6 +32,8 @@ _LEVELS = 16  # a tile's label is its class times this, plus its depth, so that 
 _DEPTH_WEIGHT = 2
 _CONTACT_WEIGHT = 3
 _FEWEST_HELD_OUT = 100
+_AS_SURE_AS_TRAINED = 2000
+"""Chance moves the count of so many by one in a hundred, about as far as training on them does."""
 _MOST_PIXELS_SCANNED = 2**25  # for the threshold, or rare objects would make that outlast training
 _THRESHOLDS = np.arange(LOWEST_SCORE + 0.001, 1, 0.002)
 _AS_GOOD = 0.002
@@ -48,8 +50,8 @@ class Instances(ObjectTask):
     Attributes:
         outlines: Whether the model outlines objects. Training on points turns it off.
         threshold: The least height of a peak. If None, a band of each image is kept from training,
-            and the trained model's task holds the threshold at which as many objects are found in
-            those bands as are labelled there. The fewer they are, the more the other rows count.
+            and the trained model's task holds the threshold at which as many objects are found as
+            are labelled. The fewer objects those bands have, the more the trained rows count.
     """
 
     outlines: bool = True
@@ -99,7 +101,7 @@ class Instances(ObjectTask):
         return dataclasses.replace(self, threshold=threshold, outlines=outlines)
 
     def _threshold(self, scan: Callable[[np.ndarray], np.ndarray], data: Dataset) -> float:
-        """Where too few objects are held out, the trained rows make up the rest of the weight."""
+        """Held-out rows err by chance, and trained ones by a bias. Each counts by how little."""
         bands, found, objects = self._bands(data), [], np.zeros(2, int)
         for index in np.random.default_rng(0).permutation(len(data)):
             one, band = data.take([index]), bands[index]
@@ -109,10 +111,11 @@ class Instances(ObjectTask):
             found.append([column[mask[peaks.y, peaks.x] >= 0] for column in columns])
             objects += np.bincount(band[_rows(instances)], minlength=2)
             is_late = len(found) * mask.size >= _MOST_PIXELS_SCANNED
-            if objects[1] >= 2 * ENOUGH_OBJECTS or (is_late and objects.sum() >= _FEWEST_HELD_OUT):
+            if objects[1] >= _AS_SURE_AS_TRAINED or (is_late and objects.sum() >= _FEWEST_HELD_OUT):
                 break
         scores, hits, held = map(np.concatenate, zip(*found, strict=True))
-        weight = min(objects[1] / ENOUGH_OBJECTS, 1)
+        # A held-out object never counts for less than a trained one.
+        weight = objects[1] / max(objects[1] + min(objects[0], _AS_SURE_AS_TRAINED), 1)
         shares = np.array([1 - weight, weight]) / np.maximum(objects, 1)
         return unbiased(scores, hits, shares[held.astype(int)])
 

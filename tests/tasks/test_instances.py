@@ -12,7 +12,7 @@ from deepconv import nets
 from deepconv.data import Dataset
 from deepconv.data.annotations.objects import depths, discs
 from deepconv.image import Distort
-from deepconv.tasks import Detection, Instances, Objects, Segmentation, outlines
+from deepconv.tasks import Detection, Instances, Objects, Peaks, Segmentation, outlines
 from deepconv.tasks.instances import unbiased
 from deepconv.tasks.matching import OVERLAPS, average_precisions
 
@@ -115,6 +115,21 @@ def test_the_threshold_rests_on_rows_that_were_not_trained_on():
     assert 0.15 < Instances().finish(scan, data).threshold < 0.4
     _, tiles = Instances(threshold=0.5).prepare(nets.parse(NET.replace("24x24", "192x192")), data)
     assert tiles.labels[:, 32:-32, 32:-32].min() == 0
+
+
+@pytest.mark.parametrize(("side", "share"), [(50, 0.16), (100, 0.33), (200, 0.5)])
+def test_held_out_objects_count_for_more_the_more_there_are(monkeypatch, side, share):
+    instances = np.zeros((1, 2 * side, 2 * side), np.int32)
+    instances[0, ::2, ::2] = 1 + np.arange(side**2).reshape(side, side)
+    data = Dataset(np.zeros((*instances.shape, 1), np.uint8), instances > 0, instances=instances)
+    y, x = np.nonzero(instances[0])
+    found, given = Peaks(x, y, np.ones(len(x), int), np.ones(len(x))), []
+    monkeypatch.setattr(Instances, "peaks", lambda *_: found)
+    monkeypatch.setattr("deepconv.tasks.instances.unbiased", lambda *a: given.extend(a) or 0.5)
+    Instances().finish(np.asarray, data)
+    shares, held = given[2], Instances()._bands(data)[0][y]
+    assert (shares.sum(), shares[held].sum()) == pytest.approx((1, share), abs=0.02)
+    assert shares[held].min() >= shares[~held].max()
 
 
 def test_the_threshold_makes_counts_unbiased_however_low_the_scores():

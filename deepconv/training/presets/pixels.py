@@ -28,7 +28,7 @@ _LARGEST_OBJECT = 48
 _PIXELS_SEEN = 150_000_000
 """At the net's own scale."""
 _CHANNEL_JITTER = 0.3
-"""Without it, a slightly different stain moves a count by a tenth."""
+"""Without it, a slightly different stain can move a count by a tenth."""
 _IMAGES_SAMPLED = 32
 _SIZES = {"detect": sizes.of_objects}
 

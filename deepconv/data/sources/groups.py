@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -160,7 +160,7 @@ def _identifies(
     has_id = column.is_(f".*{_ID}|id.*")
     if not has_id and len(distinct) > 1 and distinct <= _FLAGS:
         return False
-    are_codes = has_id or 2 * _count_codes(distinct) > len(distinct)
+    are_codes = has_id or _are_codes(distinct)
     is_named = column.is_(f"{_PREFIX}({_NAMED}).*")
     if labels and all(column.names) and _nests(labels, column.names):
         # It is the class again, or a kind of class; unless there is one slide of each.
@@ -175,12 +175,13 @@ def _is_shareable(column: _Column) -> bool:
     is_counter = len(column.distinct) > 1 and all(
         name.isdecimal() and int(name) - at in (0, 1) for at, name in enumerate(column.names)
     )
-    are_codes = 2 * _count_codes(column.distinct) > len(column.distinct)
-    return are_codes and not is_counter and column.is_(f"{_PREFIX}({_NAMED}|{_DOUBTFUL}).*")
+    is_headed = column.is_(f"{_PREFIX}({_NAMED}|{_DOUBTFUL}).*")
+    return is_headed and _are_codes(column.distinct) and not is_counter
 
 
-def _count_codes(names: Iterable[str]) -> int:
-    return sum(bool(re.search(r"\d|(?<![^\W_])\w$", name)) for name in names)
+def _are_codes(names: set[str]) -> bool:
+    """Whether most have a digit, or end in a single letter."""
+    return 2 * sum(bool(re.search(r"\d|(?<![^\W_])\w$", name)) for name in names) > len(names)
 
 
 def _outermost(table: Path, columns: list[_Column]) -> _Column:

@@ -14,6 +14,8 @@ from benchmarks.sides.job import RECIPES, Variant
 
 ROUNDS, ROUNDS_OF_LONG_TURNS = 5, 3
 LONG_TURN_SECONDS = 1.5
+UNSTEADY, UNSTEADY_ROUNDS = 0.4, 15
+"""If a finalist's turns span this share of their median, all go on to so many."""
 FAR_BEHIND = 0.7
 """A variant under this share of its side's best takes no more turns."""
 OUT_OF_REACH = 0.1
@@ -103,8 +105,15 @@ def _final_rounds(pool: Pool, workers: list[Worker]) -> None:
     for worker in workers:
         worker.rates.clear()
         worker.others.clear()
-    for number in range(ROUNDS_OF_LONG_TURNS if long else ROUNDS):
+    for number in range(UNSTEADY_ROUNDS):
+        if number >= (ROUNDS_OF_LONG_TURNS if long else ROUNDS) and all(map(_is_steady, workers)):
+            break
         _round(pool, workers[::-1] if number % 2 else workers)
+
+
+def _is_steady(worker: Worker) -> bool:
+    rates = worker.rates or [0]
+    return max(rates) - min(rates) <= UNSTEADY * statistics.median(rates)
 
 
 def _best(workers: Sequence[Worker]) -> float:

@@ -270,6 +270,21 @@ def test_bad_flags_are_refused(run, flag):
         run(flag)
 
 
+@pytest.mark.parametrize(
+    ("speeds", "turns"), [([100, 110, 90], 5), ([100, 50], 15), ([100, 100, 100, 100, 30], 15)]
+)
+def test_every_side_takes_more_turns_if_the_speed_of_one_swings(speeds, turns):
+    def worker(side, rates):
+        made = types.SimpleNamespace(rates=[100], others=[], alive=True, turn_seconds=0.2)
+        made.variant = Variant(side, "float32")
+        made.turn = lambda *_: made.rates.append(next(rates))
+        return made
+
+    sides = [worker("deepconv", itertools.repeat(200)), worker("torch", itertools.cycle(speeds))]
+    throughput._final_rounds(Pool("cpu", 1, 600), sides)
+    assert [len(side.rates) for side in sides] == [turns, turns]
+
+
 def test_a_real_worker_takes_turns_and_a_failing_one_is_recorded():
     pool, case = Pool("cpu", 1, 600), cases.Case("tiny", "product", batch=8)
     good, bad = pool.build(case, Variant("deepconv", "float32")), pool.build(case, Variant("x", ""))

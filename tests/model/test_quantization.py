@@ -56,6 +56,18 @@ def test_the_file_is_small_and_close_and_its_figures_are_true(tmp_path, notation
     assert (figures.calibrated, figures.changed, figures.seen) == (40, changed, 0)
 
 
+def test_a_huge_channel_of_a_residual_branch_does_not_coarsen_the_others(tmp_path):
+    model = untrained("64C2s2-LINEAR-R(512C1-ERFGELU-64C1-LINEAR)-GAP-3N")
+    variables = jax.tree.map(np.array, model.variables)
+    variables["params"]["residual0"]["conv1"]["kernel"][..., 0] *= 1000
+    variables["params"]["output"]["kernel"][0] = 0
+    model = dataclasses.replace(model, variables=variables)
+    model.export(path := tmp_path / "small.onnx", int8=DATA, test=DATA)
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"images": IMAGES})
+    expected = model.predict(IMAGES)
+    assert np.abs(found - expected).mean() < 0.05 * expected.std(0).mean()
+
+
 def test_it_scores_other_images_than_it_calibrates_on_and_counts_those_seen(tmp_path):
     model = untrained("3N")
     figures = model.export(tmp_path / "a.onnx", int8=DATA)

@@ -47,8 +47,9 @@ def quantized(content: bytes, batches: Iterator[np.ndarray]) -> bytes:
         quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
         document = onnx.load(path)
         _flatten_biases(document.graph)
-        onnx.save(document, path)
         left_out = _sensitive(document.graph)
+        _equalize_branches(document.graph, left_out)
+        onnx.save(document, path)
         quantization.quantize_static(
             path, path, _Reader(batches), nodes_to_exclude=left_out, **_SETTINGS
         )
@@ -81,6 +82,34 @@ def _sensitive(graph: onnx.GraphProto) -> list[str]:
             room -= sizes[node.name]
             chosen += [node.name] * (room >= 0)
     return chosen
+
+
+def _equalize_branches(graph: onnx.GraphProto, left_out: list[str]) -> None:
+    """Gives the filters that end a residual branch one length, and rescales them in float32.
+
+    All of an output's channels share 256 levels, and a few of a ConvNeXt's dwarf the others.
+    """
+    constants = {constant.name: constant for constant in graph.initializer}
+    summed = {name for node in graph.node if node.op_type == "Add" for name in node.input}
+    for at, node in reversed([*enumerate(graph.node)]):
+        is_quantized = node.op_type == "Conv" and node.name not in left_out
+        own = [constants.get(name) for name in node.input[1:]]
+        if not (is_quantized and node.output[0] in summed and all(own)):
+            continue
+        arrays = [*map(onnx.numpy_helper.to_array, filter(None, own))]
+        lengths = np.linalg.norm(np.hstack([a.reshape(len(a), -1) for a in arrays]), axis=1)
+        lengths = np.where(lengths > 0, lengths, 1)
+        result = node.output[0]
+        # Test-time views may share the old constants.
+        node.input[1:] = [f"{result}/{name}" for name in node.input[1:]]
+        made = {n: (a.T / lengths).T for n, a in zip(node.input[1:], arrays, strict=True)}
+        made[factor := f"{result}/lengths"] = lengths[:, None, None]
+        graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in made.items())
+        node.output[0] = f"{result}/equalized"
+        graph.node.insert(at + 1, onnx.helper.make_node("Mul", [node.output[0], factor], [result]))
+    used = {name for node in graph.node for name in node.input}
+    for name in constants.keys() - used:
+        graph.initializer.remove(constants[name])
 
 
 def _flatten_biases(graph: onnx.GraphProto) -> None:

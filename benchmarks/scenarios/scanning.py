@@ -1,5 +1,7 @@
 """Whole-image scanning beside its peers. docs/segmentation.md gives the method."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,11 @@ import deepconv as dc
 from benchmarks.runner import timing
 from benchmarks.runner.timing import Record
 from benchmarks.scenarios import image_files
+from benchmarks.sides import with_stardist
 from benchmarks.sides.with_deepconv import precisions, untrained
+from deepconv.data.annotations.objects import objects_of
+from deepconv.tasks.matching import average_precisions
+from deepconv.tasks.outlines import Objects
 
 WINDOWS_TIMED = 1024
 ROUNDS = 3
@@ -79,3 +85,24 @@ def unet(folder: Path, data: str, seconds: int) -> Iterator[Record]:
         result = task.score(probabilities, test)
     record = {"side": "torch", "variant": test.source, "seconds": seconds, "steps": steps}
     yield record | {"error": result.error, **result.metrics}
+
+
+def stardist(folder: Path, data: str, seconds: int, python: str) -> Iterator[Record]:
+    """Trains StarDist on one class for a fixed time, and scores its outlines with our code.
+
+    `python` is an interpreter that has `stardist` and TensorFlow.
+    """
+    train, test = image_files.train_and_test(data)
+    instances = [numbers for _, numbers in objects_of(train)]
+    given, made = folder / "given.npz", folder / "made.npz"
+    np.savez(given, images=train.images[:], instances=instances, test=test.images[:])
+    command = [python, with_stardist.__file__, str(given), str(made), str(seconds)]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    by_image, result = [], np.load(made)
+    for found, labelled in zip(result["found"], objects_of(test), strict=True):
+        ones = np.ones(found.max(), int)
+        by_image.append(average_precisions(Objects(found, ones, ones), *labelled))
+    means = np.nanmean(by_image, 0)
+    record = {"side": "stardist", "variant": test.source, "seconds": seconds}
+    scores = {"average_precision_50": means[0], "average_precision_50_95": means.mean()}
+    yield record | {"steps": int(result["steps"])} | {k: float(v) for k, v in scores.items()}

@@ -105,8 +105,9 @@ def _final_rounds(pool: Pool, workers: list[Worker]) -> None:
     for worker in workers:
         worker.rates.clear()
         worker.others.clear()
+    rounds = ROUNDS_OF_LONG_TURNS if long else ROUNDS
     for number in range(UNSTEADY_ROUNDS):
-        if number >= (ROUNDS_OF_LONG_TURNS if long else ROUNDS) and all(map(_is_steady, workers)):
+        if number == rounds and all(map(_is_steady, workers)):
             break
         _round(pool, workers[::-1] if number % 2 else workers)
 

@@ -40,7 +40,7 @@ def main(source: str, target: str, seconds: float) -> None:
     model.callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=after_step)]
     trained = map(list, zip(*pairs, strict=True))
     model.train(*trained, held, augmenter=_augmented, seed=0, epochs=1, steps_per_epoch=10**6)
-    model.optimize_thresholds(*held, iou_threshs=[0.5])
+    model.optimize_thresholds(*held)
     found = [model.predict_instances(one)[0] for one in test]
     np.savez(target, found=found, steps=int(optimizer.iterations))
 

@@ -271,7 +271,7 @@ def test_bad_flags_are_refused(run, flag):
 
 
 @pytest.mark.parametrize(
-    ("speeds", "turns"), [([100, 110, 90], 5), ([100, 50], 15), ([100, 100, 100, 100, 30], 15)]
+    ("speeds", "turns"), [([100, 110, 90], 5), ([100, 50], 15), ([60, 60, 60, 85, 85, 85], 15)]
 )
 def test_every_side_takes_more_turns_if_the_speed_of_one_swings(speeds, turns):
     def worker(side, rates):

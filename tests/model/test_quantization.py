@@ -3,7 +3,9 @@
 import dataclasses
 import sys
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
@@ -66,6 +68,23 @@ def test_a_huge_channel_of_a_residual_branch_does_not_coarsen_the_others(tmp_pat
     (found,) = onnxruntime.InferenceSession(path).run(None, {"images": IMAGES})
     expected = model.predict(IMAGES)
     assert np.abs(found - expected).mean() < 0.05 * expected.std(0).mean()
+
+
+def test_a_residual_convolution_may_be_one_dimensional(tmp_path):
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, x, train=False):
+            x = jnp.tile(x, 4).reshape(x.shape[0], 64, 12)
+            return nn.Dense(3)((nn.Conv(16, (3,))(x) + nn.Conv(16, (1,))(x)).mean(1))
+
+    net = dc.Recipe(Block()).net
+    variables = dc.nets.initialize(jax.random.key(0), net, IMAGES / 255)
+    model = dc.Model(net, variables, (8, 8, 3), DATA.classes)
+    model.export(path := tmp_path / "small.onnx", int8=DATA, test=DATA)
+    assert any(each.name.endswith("/lengths") for each in onnx.load(path).graph.initializer)
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"images": IMAGES})
+    expected = model.predict(IMAGES)
+    assert np.abs(found - expected).mean() < 0.2 * expected.std(0).mean()
 
 
 def test_it_scores_other_images_than_it_calibrates_on_and_counts_those_seen(tmp_path):

@@ -90,7 +90,10 @@ def _equalize_branches(graph: onnx.GraphProto, left_out: list[str]) -> None:
     All of an output's channels share 256 levels, and a few of a ConvNeXt's dwarf the others.
     """
     constants = {constant.name: constant for constant in graph.initializer}
-    summed = {name for node in graph.node if node.op_type == "Add" for name in node.input}
+    rectified = {node.input[0] for node in graph.node if node.op_type == "Relu"}
+    # A ResNet's sum, which a ReLU follows, can be done in integers, and gains nothing from this.
+    sums = [n for n in graph.node if n.op_type == "Add" and n.output[0] not in rectified]
+    summed = {name for node in sums for name in node.input}
     for at, node in reversed([*enumerate(graph.node)]):
         is_quantized = node.op_type == "Conv" and node.name not in left_out
         own = [constants.get(name) for name in node.input[1:]]
@@ -103,7 +106,7 @@ def _equalize_branches(graph: onnx.GraphProto, left_out: list[str]) -> None:
         # Test-time views may share the old constants.
         node.input[1:] = [f"{result}/{name}" for name in node.input[1:]]
         made = {n: (a.T / lengths).T for n, a in zip(node.input[1:], arrays, strict=True)}
-        made[factor := f"{result}/lengths"] = lengths[:, None, None]
+        made[factor := f"{result}/lengths"] = lengths.reshape(-1, *[1] * (arrays[0].ndim - 2))
         graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in made.items())
         node.output[0] = f"{result}/equalized"
         graph.node.insert(at + 1, onnx.helper.make_node("Mul", [node.output[0], factor], [result]))

@@ -231,7 +231,7 @@ def scenarios(device: str) -> list[Scenario]:
         case("scanning/speed", "scanning:speed", net=_MEMBRANE_NET, size=512),
         case("scanning/unet-isbi2012", "scanning:unet", data="isbi2012", seconds=300),
         case("scanning/unet-nuclei", "scanning:unet", data="nuclei", seconds=300),
-        case("stardist/nuclei", "scanning:stardist", data="nuclei", seconds=600, python="python3"),
+        case("stardist/nuclei", "scanning:stardist", data="nuclei", seconds=560, python="python3"),
         case("own-images/label", "own_images:label", data="cifar10", images=10_000),
         case("own-images/digits", "own_images:train", data="mnist", images=1000, seeds=1),
         case("own-images/cifar10", "own_images:train", data="cifar10", seeds=1),

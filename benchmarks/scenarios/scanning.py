@@ -16,7 +16,7 @@ from benchmarks.scenarios import image_files
 from benchmarks.sides import with_stardist
 from benchmarks.sides.with_deepconv import precisions, untrained
 from deepconv.data.annotations.objects import objects_of
-from deepconv.tasks.matching import average_precisions
+from deepconv.tasks.matching import average_precisions, mean_precisions
 from deepconv.tasks.outlines import Objects
 
 WINDOWS_TIMED = 1024
@@ -102,7 +102,5 @@ def stardist(folder: Path, data: str, seconds: int, python: str) -> Iterator[Rec
     for found, labelled in zip(result["found"], objects_of(test), strict=True):
         ones = np.ones(found.max(), int)
         by_image.append(average_precisions(Objects(found, ones, ones), *labelled))
-    means = np.nanmean(by_image, 0)
     record = {"side": "stardist", "variant": test.source, "seconds": seconds}
-    scores = {"average_precision_50": means[0], "average_precision_50_95": means.mean()}
-    yield record | {"steps": int(result["steps"])} | {k: float(v) for k, v in scores.items()}
+    yield record | {"steps": int(result["steps"])} | mean_precisions(np.array(by_image))

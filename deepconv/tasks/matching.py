@@ -116,10 +116,7 @@ class Detection(Result):
         names += ["count_error"] * (len(self.sizes) == self.count or self.count == 1)
         figures = {name: getattr(self, name) for name in [*names, "count_bias"]}
         if self.average_precisions is not None:
-            shown = self.average_precisions[~np.isnan(self.average_precisions[:, 0])]
-            means = shown.mean(0) if len(shown) else np.ones(len(OVERLAPS))
-            figures["average_precision_50"] = float(means[0])
-            figures["average_precision_50_95"] = float(means.mean())
+            figures |= mean_precisions(self.average_precisions)
         return figures
 
     def best_threshold(self) -> float:
@@ -181,3 +178,10 @@ def average_precisions(found: Objects, mask: np.ndarray, instances: np.ndarray) 
     )
     total = np.count_nonzero(true_areas) + is_counted.sum()
     return matches / (total - matches) if total else np.full(len(OVERLAPS), np.nan)
+
+
+def mean_precisions(by_image: np.ndarray) -> dict[str, float]:
+    """The metrics of (count, 10) `average_precisions`, over the images that have any."""
+    shown = by_image[~np.isnan(by_image[:, 0])]
+    means = shown.mean(0) if len(shown) else np.ones(len(OVERLAPS))
+    return {"average_precision_50": float(means[0]), "average_precision_50_95": float(means.mean())}

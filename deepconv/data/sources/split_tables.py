@@ -155,31 +155,38 @@ def _contents(
     """The rows of each table, with only the splits and groups that it is to give."""
     index = Index(_folder(source), places)
     contents = {t: _named_rows(source, t, index, labels) for t in readable if is_named(t)}
-
-    def having(column: str, among: Iterable[Path]) -> set[Path]:
-        rows = (pair for table in among for pair in contents.get(table, {}).items())
-        return {image for image, row in rows if getattr(row, column)}
-
+    others = [table for table in readable if not is_named(table)]
+    certain = {table for table in readable if are_certain(_headings(table))}
     # Beside a label file, groups can only prevent a leak; splits would overrule the choice.
-    lacking = ["split"] * (source.is_dir() and not (has_splits or having("split", readable)))
+    has_splits = has_splits or bool(_having("split", contents, readable))
+    splits = ["split"] if source.is_dir() and not has_splits else []
 
-    def read_others(among: Iterable[Path], lacks_groups: bool) -> None:
-        columns = lacking + ["group"] * lacks_groups
-        contents.update(
-            {t: _other_rows(t, index, columns, labels) for t in among if not is_named(t)}
-        )
+    # Certain groups, such as patients, are taken unless the source or a named table has such.
+    patients = _patients(source, places)
+    lacking = splits if patients or _having("group", contents, certain) else [*splits, "group"]
+    contents |= {t: _other_rows(t, index, lacking, labels) for t in others if t in certain}
+    patients |= _having("group", contents, certain)
 
-    certain = [table for table in readable if are_certain(_headings(table))]
-    uncertain = sorted({*readable} - {*certain})
-    own = {image: place.group for image, place in places.items() if place.group}
-    is_certain = source.is_file() and are_certain(_headings(source))
-    patients = {image for image, group in own.items() if is_certain or in_path(f"{group}/")}
-    read_others(certain, not (patients or having("group", certain)))
-    read_others(uncertain, not (own or having("group", readable)))
-    patients |= having("group", certain)
-    for rows in (contents[table] for table in uncertain):
+    # Other groups, such as lesions, are taken only if there are none yet, and never for a patient.
+    has_groups = any(p.group for p in places.values()) or _having("group", contents, readable)
+    lacking = splits if has_groups else [*splits, "group"]
+    contents |= {t: _other_rows(t, index, lacking, labels) for t in others if t not in certain}
+    for rows in (contents[table] for table in readable if table not in certain):
         rows.update({image: rows[image]._replace(group="") for image in rows if image in patients})
     return contents
+
+
+def _having(column: str, contents: Mapping[Path, _Rows], among: Iterable[Path]) -> set[Path]:
+    """The images to which one of the tables `among` gives a split or a group so far."""
+    rows = (pair for table in among for pair in contents.get(table, {}).items())
+    return {image for image, row in rows if getattr(row, column)}
+
+
+def _patients(source: Path, places: Mapping[Path, Place]) -> set[Path]:
+    """The images to which the source itself gives a certain group."""
+    is_certain = source.is_file() and are_certain(_headings(source))
+    groups = {image: place.group for image, place in places.items() if place.group}
+    return {image for image, group in groups.items() if is_certain or in_path(f"{group}/")}
 
 
 def _given(contents: Iterable[tuple[Path, _Rows]]) -> dict[str, dict[Path, tuple[str, Path]]]:

@@ -25,6 +25,7 @@ _MOST_CLASSES_LISTED = 100
 _MOST_CLASSES_DRAWN = 30
 _IMAGES_OF_A_CLASS = 12
 _LABELLED_IMAGES = 4
+_LONGEST_LAYER = 50
 _LARGEST_DRAWN_WHOLE, _PART_DRAWN = 2048, 512
 
 
@@ -56,10 +57,8 @@ def run(options: argparse.Namespace) -> None:
         _show_model(model)
         figure = options.png and dc.plots.filters(model)
     else:
-        handler = tasks.HANDLERS[options.task or tasks.of_files(options.data)]
-        tasks.check_flags(options, handler)
-        splits = handler.read(options)
-        facts.show(facts.of_data(splits) | _of_labels(splits))
+        splits = _read(options)
+        _show_data(splits)
         _show_classes(splits)
         figure = options.png and _samples(splits.train)
     if figure:
@@ -69,16 +68,31 @@ def run(options: argparse.Namespace) -> None:
         print(f"\nWrote {options.png}")
 
 
-def _of_labels(splits: "dc.data.Splits") -> dict[str, str]:
-    """The pixels that count, in each split of whole images."""
+def _read(options: argparse.Namespace) -> "dc.data.Splits":
+    """The data, as for --task or else for the task that it seems to be for."""
+    handler = tasks.HANDLERS[options.task or tasks.of_files(options.data)]
+    tasks.check_flags(options, handler)
+    splits = handler.read(options)
+    is_guess = handler.name == "segment" and not options.task
+    if is_guess and dc.data.annotations.objects.are_numbered(splits.train.labels):
+        del splits  # A slide's masks take gigabytes.
+        facts.show({"Masks": "these seem to number objects; --task=segment reads them as classes"})
+        return tasks.HANDLERS["detect"].read(options)
+    return splits
+
+
+def _show_data(splits: "dc.data.Splits") -> None:
     import numpy as np
 
-    if splits.train.labels.ndim == 1:
-        return {}
-    parts = {name: part for name, part in splits._asdict().items() if part}
-    shares = {name: np.mean(part.labels >= 0) for name, part in parts.items()}
-    labelled = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
-    return {"Pixels used": labelled if min(shares.values()) < 1 else ""}
+    lines = facts.of_data(splits)
+    if splits.train.labels.ndim > 1:
+        parts = {name: part for name, part in splits._asdict().items() if part}
+        shares = {name: np.mean(part.labels >= 0) for name, part in parts.items()}
+        labelled = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
+        lines["Pixels used"] = labelled if min(shares.values()) < 1 else ""
+    elif dc.training.default_weights(splits.train)[0]:
+        lines["Input size"] += " (with --init=none; a pretrained net reads them at its own size)"
+    facts.show(lines)
 
 
 def _show_classes(splits: "dc.data.Splits") -> None:
@@ -139,7 +153,14 @@ def _show_model(model: "dc.model.Predictor") -> None:
                 "Validation": "" if error is None else f"{error:.2f}% error",
             }
         )
-    print(f"\n{first.net.table(first.net_input_shape)}")
+    layers = first.net.table(first.net_input_shape)
+    rows = [(_shortened(name), *figures) for name, *figures in layers.rows]
+    print(f"\n{Table(layers.header, rows)}")
+
+
+def _shortened(layer: str) -> str:
+    """A nested block would make every row of the table wrap. The notation above has all of it."""
+    return layer if len(layer) <= _LONGEST_LAYER else f"{layer[: _LONGEST_LAYER - 3]}..."
 
 
 def _samples(data: "dc.data.Dataset") -> "Figure":

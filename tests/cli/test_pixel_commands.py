@@ -144,6 +144,25 @@ def test_test_masks_are_never_trained_on(deepconv, folder, tmp_path, task, split
     assert result.failed and "Add training ones" in result.err
 
 
+def test_masks_that_number_objects_are_shown_as_objects(deepconv, tmp_path):
+    for count in 6, 7:
+        numbers = discs((12, 90), np.array([(6, 6 + 12 * n) for n in range(count)]), 4)
+        Image.fromarray(np.uint8(200 * (numbers > 0))).save(tmp_path / f"{count}.png")
+        Image.fromarray(np.uint16(numbers)).save(tmp_path / f"{count}_masks.png")
+    assert "| object | 13 " in succeed(deepconv, "show", tmp_path)
+    assert "| 7     | 49 " in succeed(deepconv, "show", tmp_path, "--task=segment")
+    refused = deepconv("train", tmp_path, f"--out={tmp_path / 'model'}", "--task=segment")
+    assert refused.failed and "--task=detect" in refused.err
+
+
+def test_masks_with_too_many_values_for_classes_name_the_flag(deepconv, tmp_path):
+    numbers = discs((6, 1500), np.array([(3, 3 + 6 * n) for n in range(250)]), 2)
+    Image.fromarray(np.uint8(200 * (numbers > 0))).save(tmp_path / "a.png")
+    Image.fromarray(np.uint16(numbers)).save(tmp_path / "a_masks.png")
+    assert "use --task=detect" in deepconv("show", tmp_path).err
+    assert "| object | 250 " in succeed(deepconv, "show", tmp_path, "--task=detect")
+
+
 def test_show_counts_pixels_and_objects(deepconv, folder, tmp_path):
     bright = sum(np.count_nonzero(Image.open(path)) for path in (folder / "masks").iterdir())
     text = succeed(deepconv, "show", folder, f"--png={tmp_path / 'masks.png'}")

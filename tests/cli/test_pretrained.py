@@ -38,6 +38,17 @@ def timm(tmp_path_factory):
     return write(tmp_path_factory.mktemp("timm"), weights_of(), "resnet18")
 
 
+def test_the_table_of_a_net_with_long_blocks_fits_a_terminal(deepconv, timm):
+    text = deepconv("show", timm).out
+    assert max(len(line) for line in text.splitlines() if line.startswith("|")) <= 80
+    assert "..." in text and str(dc.load(timm).net) in text
+
+
+def test_show_says_that_photographs_will_be_read_at_another_size(deepconv, photos, arrows):
+    assert "a pretrained net reads them at its own size" in deepconv("show", photos).out
+    assert "pretrained" not in deepconv("show", arrows).out
+
+
 def test_photographs_start_from_the_default_weights_and_keep_that_choice(
     deepconv, photos, timm, tmp_path, monkeypatch
 ):

@@ -140,7 +140,7 @@ class Segment(_Scanning):
         self, options: argparse.Namespace, like: "dc.model.Predictor | None" = None, **form: Any
     ) -> "dc.data.Splits":
         splits = super().read(options, like, **form)
-        is_plain = str(options.task).lower() == self.name
+        is_plain = options.command == "train" and str(options.task).lower() == self.name
         if is_plain and dc.data.annotations.objects.are_numbered(splits.train.labels):
             raise ValueError(
                 f"the masks of {options.data} seem to number single objects. To count and outline"

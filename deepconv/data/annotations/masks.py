@@ -101,7 +101,7 @@ def as_classes(
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"The masks have {len(classes):,} different values, and the limit is {MAX_CLASSES}. "
-            "Draw them without smoothing; if they number objects, detect instead of segmenting."
+            "If they number objects, use --task=detect; else draw them without smoothing."
         )
     _refuse_mixed(masks, present, classes)
     table = np.array([-1 if name in ignored else classes.index(name) for name in names], np.int32)

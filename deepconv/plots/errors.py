@@ -147,5 +147,6 @@ def reliability(evaluation: Evaluation) -> Figure:
     axes.vlines(confidence, *ends.T, linewidth=1)
     axes.scatter(confidence, right, 10 + 300 * counts / evaluation.count, zorder=3, clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    axes.set_title(f"Expected calibration error {evaluation.calibration_error:.3f}", fontsize=10)
+    title = f"Expected calibration error {evaluation.calibration_error:.3f}"
+    axes.set_title(title, fontsize=10, pad=12)  # clear of the largest point, which may lie at 1
     return figure

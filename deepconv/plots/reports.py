@@ -107,13 +107,23 @@ _SECTIONS: dict[str, Callable[[Predictor, Dataset, Any, Path], list[str]]] = {
 
 def _summary(data: Dataset, result: Result) -> str:
     figures = result.table()
-    return page.table(figures.header, [*figures.rows, ("Data", repr(data))])
+    source = f"{data.source}: " * bool(data.source)
+    scored = f"{source}{len(data):,} image{'s' * (len(data) != 1)} in {len(data.classes):,} classes"
+    return page.table(figures.header, [*figures.rows, ("Data", scored)])
 
 
 def _model(model: Predictor) -> str:
-    first = model.members[0]
-    steps = f" Preprocessing: {', '.join(map(repr, first.preprocess))}." if first.preprocess else ""
-    return page.section("Model", f"{first!r}.{steps}")
+    first, count = model.members[0], len(model.members)
+    (notation,) = first.net.stored().values()
+    facts = {
+        "Window" if model.trained_for.scans else "Input": "x".join(map(str, model.input_shape)),
+        "Preprocessing": ", ".join(map(repr, first.preprocess)),
+        "Licence of the weights": model.licence,
+        "Layers": notation,
+    }
+    text = f"A committee of {count:,} nets, of which this is the first." * (count > 1)
+    rows = [(name, fact) for name, fact in facts.items() if fact]
+    return page.section("Model", text or "One net.", page.table(("Setting", "Value"), rows))
 
 
 def _training(model: Predictor, evaluation: Evaluation | None) -> list[str]:
@@ -121,7 +131,7 @@ def _training(model: Predictor, evaluation: Evaluation | None) -> list[str]:
     pictures = [page.picture(lines.curves(histories), "Error by epoch")] if histories else []
     if evaluation and len(evaluation.member_errors) > 1:
         pictures.append(page.picture(errors.committee(evaluation), "Error by committee size"))
-    text = "The training error is that of distorted images, so it can lie above the validation's."
+    text = "The training error is that of distorted images, so it can lie above that on new ones."
     return [page.section("Training curves", text, *pictures)] if pictures else []
 
 
@@ -157,7 +167,8 @@ def _wrong_labels(result: Result, out_of_fold: tuple[Dataset, Any] | None, root:
         return []
     if out_of_fold is None:
         text = (
-            "To find the training images whose labels are most likely wrong, train with --folds=5."
+            "The report that training writes lists the labels that are most likely wrong, if you"
+            " start from a pretrained net or give --folds=5."
         )
         return [page.section("Wrong labels", text)]
     data, evaluation = out_of_fold
@@ -194,10 +205,11 @@ def _rejection(evaluation: Evaluation) -> str:
         )
         for percent in (1, 5, 10, 25)
     ]
+    title, has_curve = "Error against rejection", evaluation.wrong.any()
     return page.section(
-        "Error against rejection",
+        title,
         "What is left of the error when the least confident images go to a person.",
-        page.picture(errors.rejection(evaluation), "Error against rejection"),
+        page.picture(errors.rejection(evaluation), title) if has_curve else "",
         page.table(("Rejected", "Confidence below", "Error of the rest"), rows),
     )
 

@@ -114,6 +114,27 @@ def test_a_net_without_a_map_has_its_errors_shown_and_the_way_to_wrong_labels(tm
     assert "--folds" in section(text, "Wrong labels")
 
 
+def test_a_flawless_committee_is_described_in_words_and_has_no_empty_chart(tmp_path):
+    model, data, _ = wrong_model("2N")
+    data = dataclasses.replace(data, labels=1 - data.labels).named("dots")
+    dc.plots.report(path := tmp_path / "report.html", dc.Committee([model, model]), data)
+    text = path.read_text()
+    assert "dots: 30 images in 2 classes" in text and not re.search(r"Dataset\(|Model\(", text)
+    assert "A committee of 2 nets" in section(text, "Model") and "<td>2N</td>" in text
+    assert "<img" not in section(text, "Error against rejection")
+
+
+def test_the_reliability_diagrams_points_stay_clear_of_its_title():
+    guesses = np.tile([0, 1], (4, 1))
+    result = dc.Evaluation(
+        ("a", "b"), guesses[:, 0], guesses, np.tile([0.51, 0.49], (4, 1)), (), ()
+    )
+    (figure := dc.plots.reliability(result)).draw_without_rendering()
+    (axes,) = figure.axes
+    radius = np.sqrt(axes.collections[-1].get_sizes().max()) / 2 * figure.dpi / 72
+    assert axes.title.get_window_extent().y0 >= axes.transData.transform((0.5, 1))[1] + radius
+
+
 @pytest.mark.parametrize(
     ("curve", "scored", "verdict"),
     [

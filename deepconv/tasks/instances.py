@@ -29,8 +29,8 @@ ENOUGH_OBJECTS = 1000
 HELD_OUT = (0.05, 0.15)
 """The least and the most of each image that is held out to choose the threshold."""
 _LEVELS = 16  # a tile's label is its class times this, plus its depth, so that both warp alike
-_DEPTH_WEIGHT = 2
-_CONTACT_WEIGHT = 3
+_DEPTH_WEIGHT = 4
+_CONTACT_WEIGHT = 6
 _FEWEST_HELD_OUT = 100
 _AS_SURE_AS_TRAINED = 2000
 """Chance moves the count of so many by one in a hundred, about as far as training on them does."""

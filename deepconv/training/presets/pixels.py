@@ -27,8 +27,6 @@ _LARGEST_OBJECT = 48
 """What a net of `_LEVELS` takes in. Each further level doubles it."""
 _PIXELS_SEEN = 150_000_000
 """At the net's own scale."""
-_CHANNEL_JITTER = 0.3
-"""Without it, a slightly different stain can move a count by a tenth."""
 _IMAGES_SAMPLED = 32
 _SIZES = {"detect": sizes.of_objects}
 
@@ -70,9 +68,8 @@ def pixel_recipe(
     tiles = max(1, sum(len(corners(mask, size)) for mask in data.labels))
     epochs = min(_MOST_EPOCHS, math.ceil(_PIXELS_SEEN / tiles / (size * _scale_of(net)) ** 2))
     distort = dataclasses.replace(distort, contrast=0.3, brightness=round(_deviation(data) / 4, 4))
-    if task.kind == "detect" and data.image_shape[2] > 1:
-        distort = dataclasses.replace(distort, channel_jitter=_CHANNEL_JITTER)
-    return recipe.replace(distort=distort, epochs=epochs, batch_size=8, ema=0.99)
+    batch_size = 4 if task.kind == "detect" else 8  # objects gain from twice the steps
+    return recipe.replace(distort=distort, epochs=epochs, batch_size=batch_size, ema=0.99)
 
 
 def facts(recipe: Recipe, data: Dataset) -> dict[str, str]:

@@ -1,4 +1,3 @@
-import dataclasses
 
 import numpy as np
 import pytest
@@ -44,13 +43,6 @@ def test_the_window_holds_large_objects(scale):
 def test_more_images_get_fewer_epochs():
     few, many = (pixel_recipe(Segment(), slides(5, count)).epochs for count in (8, 16))
     assert few == pytest.approx(2 * many, abs=1)
-
-
-def test_counting_in_colour_varies_the_stain():
-    grey = slides(5)
-    colour = dataclasses.replace(grey, images=grey.images.repeat(3, -1))
-    assert pixel_recipe(Instances(), colour).distort.channel_jitter > 0
-    assert pixel_recipe(Instances(), grey).distort.channel_jitter == 0
 
 
 def test_detect_keeps_its_window_and_a_given_net_its_scale():

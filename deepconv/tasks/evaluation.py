@@ -132,10 +132,11 @@ class Evaluation(Result):
     def table(self) -> Table:
         rows = [
             ("Error", self.summary()),
-            ("Error with a second guess", f"{self.top_error(2):.2f}%"),
             ("Error after rejecting 1%", f"{self.error_after_rejecting(1):.2f}%"),
             ("Expected calibration error", f"{self.calibration_error:.3f}"),
         ]
+        if len(self.classes) > 2:
+            rows.insert(1, ("Error with a second guess", f"{self.top_error(2):.2f}%"))
         if len(self.member_errors) > 1:
             rows.append(("Members' errors", ", ".join(f"{e:.2f}%" for e in self.member_errors)))
         return Table(("Measure", "Value"), rows)

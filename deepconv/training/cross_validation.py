@@ -1,6 +1,7 @@
 """K-fold cross-validation: every image is scored by nets that did not train on it."""
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -70,6 +71,8 @@ def cross_validate(
         trained = []
         for number, (rest, held) in enumerate(splits):
             options["workdir"] = folder and folders.of_fold(folder, number)
+            if options.get("progress", True) and jax.process_index() == 0:
+                print(f"fold {number + 1} of {folds}", file=sys.stderr)
             its_key = jax.random.fold_in(key, number)
             try:
                 nets = fit_committee(its_key, recipes, train.take(rest), start=start, **options)

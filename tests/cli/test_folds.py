@@ -24,6 +24,7 @@ def test_folds_score_chance_resume_and_leave_a_model(deepconv, random_labels, tm
     command = "train", random_labels, f"--out={(out := tmp_path / 'model')}", *QUICK
     first = deepconv(*command, "--folds=3")
     assert not first.failed, first.err
+    assert "fold 3 of 3" in first.err
     pattern = r"Out-of-fold error: .* of 240 images\), 95% interval ([\d.]+) to ([\d.]+)%"
     low, high = map(float, re.search(pattern, first.out).groups())
     assert low < 50 < high and high - low > 20  # as for 60 images, not 240

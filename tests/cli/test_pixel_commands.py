@@ -191,6 +191,28 @@ def test_a_model_remembers_what_to_ignore(deepconv, folder, tmp_path, committee)
     assert "Ignored:       128" in succeed(deepconv, "show", model)
 
 
+@pytest.mark.parametrize(
+    ("task", "field"), [("segment", "fov/0.png"), ("detect", "images/0_FOV.png")]
+)
+def test_predict_keeps_to_a_field_of_view(deepconv, folder, tmp_path, task, field):
+    model, new = tmp_path / "model", tmp_path / "new"
+    succeed(deepconv, "train", folder, f"--out={model}", f"--task={task}", NET, "--epochs=1")
+    for name in "images", "fov":
+        (new / name).mkdir(parents=True)
+    image = shutil.copy(folder / "images/0.png", new / "images")
+    inside = np.arange(40) >= np.full((32, 1), 22)
+    Image.fromarray(inside).save(new / field)
+    flags = ["--threshold=0.02"] * (task == "detect")
+    rows = [*csv.DictReader(io.StringIO(succeed(deepconv, "predict", model, new, *flags)))]
+    assert {row["path"] for row in rows} == {str(image)}
+    if task == "detect":
+        assert min(int(row["x"]) for row in rows) >= 22
+    else:
+        found = dc.load(model).scan(dc.data.read_picture(image)).argmax(-1)[inside]
+        assert [int(row["pixels"]) for row in rows] == np.bincount(found, minlength=2).tolist()
+        assert float(rows[1]["share"]) == pytest.approx(found.mean(), abs=1e-6)
+
+
 def repainted(folder, target, colours, indices):
     """A copy whose masks give the background, the discs and a margin these colours and indices."""
     shutil.copytree(folder, target)

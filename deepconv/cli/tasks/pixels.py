@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -70,18 +71,27 @@ class _Scanning(Handler):
         threshold = model.threshold if options.threshold is None else options.threshold
         writer = options.instances and instances.Writer(model, output, options)
         totals, problems = collections.Counter[str | float](), []
-        for path in paths:
+        fields = dc.data.annotations.pairs.fields_among(paths)
+        if taken := set(fields.values()):
+            warnings.warn(f"files taken for fields of view: {len(taken):,}", stacklevel=1)
+        for path in (path for path in paths if path not in taken):
             try:
                 image = dc.data.read_picture(path, maps=model.input_shape[2], **scale_of(model))
+                raster = dc.data.io.decoding.Raster(image)
+                outside = dc.data.annotations.reader.outside_field(fields.get(path), raster)
             except ValueError as error:
                 listed = [line.strip() for line in str(error).splitlines()[1:]]
                 problems += listed or [f"{path}: {error}"]
                 continue
             maps = model.scan(image, precision=options.precision)
+            area = math.prod(maps.shape[:2])
+            if outside is not None:  # the net never trained there
+                maps[outside], maps[outside, 0] = 0, 1
+                area -= int(outside.sum())
             if options.probabilities:
                 names = task.output_names(model.classes)
                 output.write_stack(options.probabilities, path, maps, names)
-            found, rows = self.found(model, maps, threshold)
+            found, rows = self.found(model, maps, threshold, area)
             if options.masks:
                 mask = dc.data.annotations.masks.painted(found, model.classes)
                 output.write(options.masks, path, mask)
@@ -100,9 +110,12 @@ class _Scanning(Handler):
         self.conclude(model, totals, options)
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
     ) -> tuple[Any, list[Row]]:
-        """What an overlay draws of a scanned image, and its rows without their path."""
+        """What an overlay draws of a scanned image, and its rows without their path.
+
+        `area` is that of its field of view, outside which `maps` show the first class.
+        """
         raise NotImplementedError
 
     def conclude(
@@ -156,14 +169,15 @@ class Segment(_Scanning):
         return "path", "label", "share", "pixels"
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
     ) -> tuple[Any, list[Row]]:
         import numpy as np
 
         labels = maps.argmax(-1)
         counts = np.bincount(labels.ravel(), minlength=len(model.classes)).tolist()
+        counts[0] -= labels.size - area
         pairs = zip(model.classes, counts, strict=True)
-        return labels, [(name, round(count / labels.size, 6), count) for name, count in pairs]
+        return labels, [(name, round(count / max(area, 1), 6), count) for name, count in pairs]
 
     def conclude(
         self, model: "dc.model.Predictor", totals: Mapping[Any, int], options: argparse.Namespace
@@ -187,7 +201,7 @@ class Detect(_Scanning):
         return "path", "label", "confidence", "x", "y", "count"
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float
+        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
     ) -> tuple[Any, list[Row]]:
         """`count` is that of the row's class in its image. An image with nothing gets a 0."""
         peaks = model.trained_for.peaks(maps, threshold)

@@ -1,5 +1,6 @@
 """Pairs images with their masks, by name."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -74,6 +75,14 @@ def apart_from_fields(paths: list[Path], root: Path) -> tuple[list[Path], dict[P
             fields |= dict.fromkeys(others, last)
     taken = set(fields.values())
     return [path for path in paths if path not in taken], fields
+
+
+def fields_among(paths: Sequence[Path]) -> dict[Path, Path]:
+    """As `apart_from_fields` finds them, among files from any folders."""
+    given = {Path(os.path.normpath(path.absolute())): path for path in paths}
+    root = Path(os.path.commonpath([path.parent for path in given]))
+    fields = apart_from_fields([*given], root)[1]
+    return {given[image]: given[field] for image, field in fields.items()}
 
 
 def is_named_as_field(path: Path) -> bool:

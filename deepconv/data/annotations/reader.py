@@ -150,7 +150,9 @@ class Reader:
         paths = [pair.mask for pair in paired]
         drawn = masks.without_blends(_read_masks(paths, images), [*map(str, paths)])
         examples = [
-            _Example(pair.split, pair.image, image.values, left_out=_outside(pair.field, image))
+            _Example(
+                pair.split, pair.image, image.values, left_out=outside_field(pair.field, image)
+            )
             for pair, image in zip(paired, images, strict=True)
         ]
         ignore = None if self.chosen("ignore") is None else str(self.chosen("ignore")).strip()
@@ -201,7 +203,7 @@ class Reader:
         are_marks = self.detect and painting.are_marks(paintings)
         index, examples = {name: label for label, name in enumerate(classes)}, []
         for one, image, shapes in zip(drawn, images, paintings, strict=True):
-            left_out = _either(shapes.left_out(), _outside(one.field, image))
+            left_out = _either(shapes.left_out(), outside_field(one.field, image))
             example = _Example(one.split, one.image, image.values, left_out=left_out)
             if are_marks:
                 examples.append(example._replace(marks=shapes.marks(index)))
@@ -289,7 +291,7 @@ def _either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray |
     return second if first is None else first if second is None else first | second
 
 
-def _outside(field: Path | None, image: Raster) -> np.ndarray | None:
+def outside_field(field: Path | None, image: Raster) -> np.ndarray | None:
     """The pixels outside an image's field of view, if it has a mask of one."""
     if field is None:
         return None

@@ -70,7 +70,7 @@ class Tuner:
         before = layer.probabilities[: len(held)].argmax(1) != labels
         mistakes = f"{before.sum():,} of {len(held):,} held-out images"
         if not wanted and before.sum() < FEWEST_MISTAKES:
-            return Tuned(f"not tried, since the last layer gets only {mistakes} wrong")
+            return Tuned(f"not tried, since the last layer gets {mistakes} wrong")
         if not wanted and not fine_tuning.is_affordable(self.model, len(rest)):
             return Tuned("not tried, since it would take long; give the epochs to try it")
         # A net that was dropped leaves only its predictions, which spare a second trial.

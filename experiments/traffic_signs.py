@@ -1,4 +1,4 @@
-"""German traffic signs: five views of the data, the committee that won, and our record."""
+"""German traffic signs: five kinds of preprocessing, the committee that won, and our record."""
 
 import deepconv as dc
 from deepconv.image import Clahe, Conorm, Distort, Histeq, Imadjust

@@ -54,8 +54,13 @@ def _headlines(measured: Measured) -> str:
             recipe = "published" if record["budget"] == "paper" else "ours"
             lines.append((record["data"]["label"], f"`{row.name}`", recipe, *shown))
     header = "Data", "Row", "Recipe", "Published error (%)", "Measured", "Seeds", "Device"
-    run = sum(len(records.fullest(found, "paper")) for _, found in measured)
-    tally = f"Rows run with a paper's own long recipe: {run}, of which {len(reproduced)} reproduce."
+    run = [record for _, found in measured for record in records.fullest(found, "paper").values()]
+    trainings = {(record["recipes"], record["data"]["hash"]) for record in run}
+    tally = (
+        f"Rows run with a paper's own long recipe: {len(run)}, of which {len(reproduced)}"
+        f" reproduce.\nRows that differ only at test time share their nets, so the number of"
+        f" recipes trained is {len(trainings)}."
+    )
     none = "No row has been run with a paper's own long recipe yet."
     return f"{Table(header, lines)}\n\n{tally if run else none}\n"
 

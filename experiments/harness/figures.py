@@ -73,7 +73,11 @@ def draw_row(job: Job, model: dc.Committee, result: dc.Evaluation) -> None:
 
 
 def draw_tables(
-    experiment: Experiment, measured: Sequence[Record], folder: Path, suffix: str = ""
+    experiment: Experiment,
+    measured: Sequence[Record],
+    folder: Path,
+    suffix: str = "",
+    scored_on: str = "test",
 ) -> None:
     """Writes the convergence and sweep figures of the tables that have records."""
     tables: dict[str, list[tuple[Row, Record]]] = collections.defaultdict(list)
@@ -84,10 +88,12 @@ def draw_tables(
     for table, pairs in tables.items():
         curves = {row.name: _history(r) for row, r in pairs if "curve" in r["metrics"]}
         if curves:
-            figure = dc.plots.curves(curves, held_out="test")
+            figure = dc.plots.curves(curves, held_out=scored_on)
             save(figure, folder / f"{table}-convergence{suffix}.png")
         if table in SWEEP_AXES and len({row.sweep[1] for row, _ in pairs if row.sweep}) > 1:
-            save(_sweep(table, pairs), folder / f"{table}-sweep{suffix}.png")
+            figure = _sweep(table, pairs)
+            figure.axes[0].set_ylabel(f"{scored_on} error (%)")
+            save(figure, folder / f"{table}-sweep{suffix}.png")
 
 
 def draw_beside_published(

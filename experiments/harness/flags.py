@@ -35,14 +35,15 @@ def _define(experiment: Experiment) -> flags.FlagValues:
     count("seeds", 1, "How many times to run each row.")
     count("epochs", None, "Stretch or shrink every recipe to this length.")
     count("limit", None, "Cap the training and the test examples.")
-    repeated("set", [], "Change one thing in every recipe, as in --set=optimizer.rate=0.02.")
-    repeated("sweep", [], "Try several values, as in --sweep=optimizer.rate=0.01,0.02.")
-    repeated("import", [], "A Python file with layers, tasks, rows or flags of your own.")
+    # absl goes on with these sentences, after a semicolon.
+    repeated("set", [], "Change one thing in every recipe, as in --set=optimizer.rate=0.02")
+    repeated("sweep", [], "Try several values, as in --sweep=optimizer.rate=0.01,0.02")
+    repeated("import", [], "A Python file with layers, tasks, rows or flags of your own")
     switch("validate", None, "Score a held-out tenth of the training set, as a sweep does.")
     switch("again", False, "Train anew, in place of the nets that the workdir has for these rows.")
     count("devices", None, "By default every accelerator. On a CPU, makes virtual devices.")
     count("per_device", 1, "Nets of one recipe that share a GPU at once.")
-    text("data", None, "Another copy of the data set, such as tfds:mnist.")
+    text("data", None, "Another copy of the data set, such as tfds:mnist, or a path to your own.")
     text("data_dir", None, "By default $DEEPCONV_DATA, else your cache.")
     text("workdir", f"runs/{experiment.name}", "For nets, results, figures.")
     flags.DEFINE_float("minutes", None, "Checkpoint and stop after about this long.", **own)
@@ -85,7 +86,7 @@ def _parse(experiment: Experiment, words: list[str]) -> Any:
         raise ValueError(f"--{min(taken)} is a flag of every experiment; give yours another name")
     options = {name: given[name].value for name in given if name not in _NOT_FOR_RUN}
     if given.help or "--helpfull" in rest:
-        print(f"usage: {console.program()} [flags]\n\n{experiment.title}:")
+        print(f"usage: {console.program()} [flags]\n\n{experiment.title}:", end=" ")
         print("trains the talks' rows, and prints measured beside published errors.")
         print(given.module_help(__name__).split(":", 1)[1])
     if given.help:

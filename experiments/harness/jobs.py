@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import warnings
 import zlib
 
@@ -53,7 +52,11 @@ class Job:
     @property
     def forerunners(self) -> list[Member]:
         """The nets that its own start from or learn from."""
-        return [*self.pretraining.values(), *itertools.chain(*self.teachers.values())]
+        return [net for member in self.members for net in self.forerunners_of(member)]
+
+    def forerunners_of(self, member: Member) -> list[Member]:
+        """The net that `member` starts from, or those that it learns from."""
+        return [self.pretraining[member]] if self.pretraining else self.teachers.get(member, [])
 
     @property
     def official(self) -> bool:

@@ -28,12 +28,12 @@ def published(row: Row) -> str:
 
 def line(record: Record, row: Row | None) -> tuple[str, ...]:
     """The cells of a measured row, under `HEADER`."""
-    extras = [
-        f" ({name.replace('_', ' ')} {value:.3g})"
+    metrics = ", ".join(
+        f"{name.replace('_', ' ')} {value:.3g}"
         for name, value in record["metrics"].items()
         if isinstance(value, float)
-    ]
-    extras += [" (second look)"] * bool(_second_look(record, row))
+    )
+    extras = [f" ({metrics})" * bool(metrics), " (second look)" * bool(_second_look(record, row))]
     epochs, time = str(record["epochs"]), _duration(record["seconds"])
     if first := record.get("pretraining"):
         epochs, time = f"{first['epochs']} + {epochs}", f"{_duration(first['seconds'])} + {time}"
@@ -119,9 +119,9 @@ def _committee(record: Record) -> str:
 
 
 def others(experiment: Experiment) -> str:
-    """A paragraph of the published errors that are only quoted."""
-    quoted = "; ".join(f"{who} {error:.2f}" for who, error in experiment.others.items())
-    return f"\nOther published errors: {quoted}.\n" if quoted else ""
+    """A list of the published errors that are only quoted."""
+    quoted = "".join(f"- {who}: {error:.2f}\n" for who, error in experiment.others.items())
+    return f"\nOther published errors:\n\n{quoted}" if quoted else ""
 
 
 def _name(record: Record) -> str:

@@ -141,14 +141,21 @@ def _forget(jobs: Sequence[Job], request: Request) -> None:
 def _announce(plans: Sequence[_Plan], request: Request, device: str) -> None:
     if not (jobs := [plan.job for plan in plans if plan.new]):
         return
-    members = (member for plan in plans for seed in plan.new for member in seed)
-    count = len({member.workdir for member in members if not training.is_finished(member)})
+    nets = (
+        net
+        for plan in plans
+        for member in itertools.chain(*plan.new)
+        for net in (member, *plan.job.forerunners_of(member))
+    )
+    count = len({net.workdir for net in nets if not training.is_finished(net)})
     names = ", ".join(dict.fromkeys(job.row.name for job in jobs))
-    say(f"{jobs[0].experiment.title}, {request.budget} budget: {names}")
+    data = "; ".join(dict.fromkeys(job.train.source or job.experiment.title for job in jobs))
+    say(f"{data}, {request.budget} budget: {names}")
     say(f"Nets to train: {count}, on {device}, in {request.workdir}.")
     if more := sum(len(tuning.trials(job)) for job in jobs):
         say(f"Up to {more} more nets come first, to choose settings on validation data.")
     if request.validate:
-        say("Errors are on a held-out tenth of the training set; --novalidate scores the test set.")
+        say("Errors are on a held-out tenth of the training set.")
+        say("To score the test set, add --novalidate, or pass validate=False.")
     elif any(job.curve for job in jobs):
         say("Each epoch's validation error is on the test set, for the convergence figure only.")

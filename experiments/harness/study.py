@@ -133,4 +133,6 @@ def _write_reports(experiment: Experiment, results: Results, request: Request) -
         say(f"The sweep's table is {table}, and its figure {figure}.")
     else:
         alike = [record for record in everything if kind(record) == kind(results.records[0])]
-        figures.draw_tables(experiment, alike + results.records, folder, request.suffix)
+        figures.draw_tables(
+            experiment, alike + results.records, folder, request.suffix, results.scored_on
+        )

@@ -26,7 +26,9 @@ TABLES = [
     TalkTable("mnist", "columns/*,committee/35", "Columns and their committee on MNIST"),
     TalkTable("mnist", "dropconnect/relu-*", "Dropout and DropConnect on MNIST"),
     TalkTable("norb", "preprocessing/*,committee/5", "Preprocessing and a committee on NORB"),
-    TalkTable("traffic_signs", "single/*,committee/25", "Views and a committee on traffic signs"),
+    TalkTable(
+        "traffic_signs", "single/*,committee/25", "Preprocessing and a committee on traffic signs"
+    ),
     TalkTable("cifar10", "dropconnect/quick-*", "Dropout and DropConnect on CIFAR-10"),
     TalkTable("mnist", "pretraining/*", "Pre-training on MNIST"),
     TalkTable("cifar10", "pretraining/*", "Pre-training on CIFAR-10"),

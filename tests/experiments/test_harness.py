@@ -19,10 +19,12 @@ from experiments.harness import (
     Row,
     collection,
     examples,
+    figures,
     jobs,
     main,
     records,
     report,
+    study,
 )
 from experiments.harness.evidence import Evidence
 from experiments.harness.request import Request
@@ -286,6 +288,35 @@ def test_a_second_look_at_the_test_set_stands_beside_the_figure(finished):
     text = report.markdown(dataclasses.replace(TINY, rows=[looked]), measured)
     assert f"{measured[0]['test_error_spread']:.2f} (second look)" in text
     assert "Second look at the test set: it had scored 5." in text
+
+
+def test_figures_of_validation_errors_do_not_call_them_test_errors(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(figures, "save", lambda figure, path: drawn.update({path.stem: figure}))
+    rows = [
+        Row(f"reduced/{n}", None, RECIPE, train_size=n, sweep=("net", n), curve=True)
+        for n in (100, 101)
+    ]
+    study.run(TINY, rows, validate=True, limit=100, workdir=tmp_path)
+    convergence, sweep = drawn.values()
+    assert convergence.legends[0].get_texts()[-1].get_text() == "validation"
+    assert sweep.axes[0].get_ylabel() == "validation error (%)"
+
+
+@pytest.mark.parametrize(
+    ("first", "count"),
+    [({}, 2), ({"teachers": (RECIPE,) * 3}, 8), ({"pretrain": RECIPE.replace(epochs=1)}, 4)],
+)
+def test_a_run_announces_its_data_and_every_net_that_it_trains(first, count, tmp_path, capsys):
+    study.run(TINY, Row("own/net", None, RECIPE, **first), seeds=2, workdir=tmp_path, minutes=0)
+    printed = capsys.readouterr().out
+    assert printed.startswith("MNIST (embedded sample), fast budget: own/net")
+    assert f"Nets to train: {count}," in printed
+
+
+def test_a_quoted_error_stands_apart_from_a_number_in_its_description():
+    quoting = dataclasses.replace(TINY, others={"the winner of 2011": 1.0})
+    assert "- the winner of 2011: 1.00\n" in report.others(quoting)
 
 
 def test_committed_results_measure_todays_recipes():

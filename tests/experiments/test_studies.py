@@ -210,6 +210,7 @@ def test_help_lists_our_flags_and_the_users(own_file, flag, has_absls, capsys):
     printed = capsys.readouterr().out
     assert "--sweep" in printed and "The width of the hidden layer." in printed
     assert ("pdb_post_mortem" in printed) == has_absls
+    assert ".;" not in printed.partition("--workdir")[0]
 
 
 def test_a_users_flag_cannot_hide_behind_ours(own_file, tmp_path):

@@ -115,6 +115,15 @@ def test_the_pages_show_what_is_reproduced_and_fold_what_is_not_run(finished, ch
     assert ("single/net" in folded, "single/drawn" in folded) == (False, True)
 
 
+def test_the_readme_says_how_few_trainings_its_reproduced_rows_share(finished, checkout):
+    paper = on_the_whole_set(finished, budget="paper", test_error=9.0, published_error=9.0)[:2]
+    shared = dataclasses.replace(TINY.rows[1], paper=RECIPE)
+    experiment = dataclasses.replace(TINY, rows=[TINY.rows[0], shared])
+    tally = page._headlines([(experiment, paper)])
+    assert "2, of which 2 reproduce" in tally
+    assert "recipes trained is 1." in tally
+
+
 def test_publishing_names_the_rows_that_have_changed(finished, tmp_path, monkeypatch, capsys):
     changed = dataclasses.replace(TINY, rows=[Row("single/net", 9.0, RECIPE.replace(epochs=3))])
     monkeypatch.setattr(collection, "every_experiment", lambda: {"tiny": changed})

@@ -127,8 +127,7 @@ def _arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = _arguments()
     if arguments.list:
-        for batch in _batches(arguments.stages, arguments.only):
-            print(batch)
+        sys.stdout.writelines([f"{one}\n" for one in _batches(arguments.stages, arguments.only)])
         return
     campaign = Campaign(Path(), arguments.workdir, 60 * arguments.minutes)
     if "tests" in arguments.stages and not campaign.run(

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,7 +77,7 @@ class Output:
 def _names(paths: Sequence[Path]) -> list[Path]:
     """A name for each image's PNG: its place under the images' common folder, kept unique."""
     whole = [dc.data.io.files.absolute(path) for path in paths]
-    root = os.path.commonpath([path.parent for path in whole])
+    root = dc.data.io.files.common_folder(whole)
     short = [path.relative_to(root).with_suffix(".png") for path in whole]
     if len({str(name).casefold() for name in short}) == len(short):
         return short

@@ -1,6 +1,5 @@
 """Pairs images with their masks, by name."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -79,9 +78,8 @@ def apart_from_fields(paths: list[Path], root: Path) -> tuple[list[Path], dict[P
 
 def fields_among(paths: Sequence[Path]) -> dict[Path, Path]:
     """As `apart_from_fields` finds them, among files from any folders."""
-    given = {Path(os.path.normpath(path.absolute())): path for path in paths}
-    root = Path(os.path.commonpath([path.parent for path in given]))
-    fields = apart_from_fields([*given], root)[1]
+    given = {files.absolute(path): path for path in paths}
+    fields = apart_from_fields([*given], files.common_folder([*given]))[1]
     return {given[image]: given[field] for image, field in fields.items()}
 
 

@@ -49,6 +49,11 @@ def absolute(path: PathLike) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
+def common_folder(paths: Sequence[Path]) -> Path:
+    """The deepest folder that holds all of these absolute paths."""
+    return Path(os.path.commonpath([path.parent for path in paths]))
+
+
 def has_image_suffix(name: str) -> bool:
     """Whether a name ends like an image file's, in any case."""
     return name.lower().endswith(_IMAGE_SUFFIXES)

@@ -33,12 +33,14 @@ def curves(
     entries: list[tuple[Artist, str]] = []
     styles: dict[str, str] = {}
     for (name, history), colour in zip(histories.items(), colours(len(histories)), strict=True):
-        for metric, part, style in [(train, "training", ":"), (validation, held_out, "-")]:
+        for metric, part, line_style, marker in [
+            (train, "training", ":", "x"),
+            (validation, held_out, "-", "."),
+        ]:
             points = [(line["epoch"], line[metric]) for line in history if metric in line]
             if points:
-                marker = "." if len(points) <= 20 else ""
-                axes.plot(*zip(*points, strict=True), color=colour, linestyle=style, marker=marker)
-                styles[part] = style
+                styles[part] = line_style + marker * (len(points) <= 20)
+                axes.plot(*zip(*points, strict=True), styles[part], color=colour)
         entries.append((Line2D([], [], color=colour, linewidth=6), name))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     values = [np.asarray(line.get_ydata()) for line in axes.lines]
@@ -58,21 +60,23 @@ def sweep(
     published: Mapping[str, Mapping[float, float]] | None = None,
     x_label: str,
     log_x: bool = False,
+    held_out: str = "test",
 ) -> Figure:
-    """Test error against one setting, such as the pool size or the number of training images.
+    """Error against one setting, such as the pool size or the number of training images.
 
     Args:
         series: Each line's name, and its error in percent at each value of the setting.
         published: The same for published errors, dashed in the colour of the line of that name.
         x_label: The setting's name.
         log_x: Whether the setting's axis is logarithmic.
+        held_out: What the error's axis calls the data that was scored.
     """
     published = published or {}
     names = list({**series, **published})
     settings = sorted({x for line in [*series.values(), *published.values()] for x in line})
     if not settings:
         raise ValueError("series has no points; give each line's errors: {'max': {2: 21.1}}")
-    figure, axes = canvas.chart(x_label, "test error (%)")
+    figure, axes = canvas.chart(x_label, f"{held_out} error (%)")
     entries: list[tuple[Artist, str]] = []
     for name, colour in zip(names, colours(len(names)), strict=True):
         for lines, style, fill, suffix in [

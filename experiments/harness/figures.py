@@ -91,9 +91,7 @@ def draw_tables(
             figure = dc.plots.curves(curves, held_out=scored_on)
             save(figure, folder / f"{table}-convergence{suffix}.png")
         if table in SWEEP_AXES and len({row.sweep[1] for row, _ in pairs if row.sweep}) > 1:
-            figure = _sweep(table, pairs)
-            figure.axes[0].set_ylabel(f"{scored_on} error (%)")
-            save(figure, folder / f"{table}-sweep{suffix}.png")
+            save(_sweep(table, pairs, scored_on), folder / f"{table}-sweep{suffix}.png")
 
 
 def draw_beside_published(
@@ -124,7 +122,7 @@ def _history(record: Record) -> list[dict[str, float]]:
     ]
 
 
-def _sweep(table: str, pairs: list[tuple[Row, Record]]) -> "Figure":
+def _sweep(table: str, pairs: list[tuple[Row, Record]], scored_on: str) -> "Figure":
     measured: dict[str, dict[float, float]] = collections.defaultdict(dict)
     published: dict[str, dict[float, float]] = collections.defaultdict(dict)
     for row, record in pairs:
@@ -133,8 +131,13 @@ def _sweep(table: str, pairs: list[tuple[Row, Record]]) -> "Figure":
             measured[series][position] = record["test_error"]
             if record["published_error"] is not None:
                 published[series][position] = record["published_error"]
-    label = SWEEP_AXES[table]
-    return dc.plots.sweep(measured, published=published, x_label=label, log_x=table != "pool-size")
+    return dc.plots.sweep(
+        measured,
+        published=published,
+        x_label=SWEEP_AXES[table],
+        log_x=table != "pool-size",
+        held_out=scored_on,
+    )
 
 
 def save(figure: "Figure", path: Path) -> None:

@@ -68,6 +68,13 @@ def test_curves_draw_the_loss_where_there_is_no_error():
     assert "validation" not in texts(figure)
 
 
+def test_one_epoch_still_tells_training_from_validation():
+    training, validation, *legend = plots.curves({"max": HISTORY[:1]}).axes[0].lines
+    markers = [training.get_marker(), validation.get_marker()]
+    assert len(set(markers)) == 2
+    assert [line.get_marker() for line in legend] == markers
+
+
 def test_curves_cut_off_a_high_start_but_no_runs_end():
     def history(errors):
         return [{"epoch": n, "train_error": error} for n, error in enumerate(errors, 1)]
@@ -88,7 +95,12 @@ def test_sweep_sorts_points_and_dashes_the_published():
     assert lines(figure) == [[[1000, 40], [5000, 20]], [[1000, 42]]]
     assert published.get_linestyle() == "--"
     np.testing.assert_array_equal(measured.get_color(), published.get_color())
-    assert {"5,000", "max, published"} <= set(texts(figure))
+    assert {"5,000", "max, published", "test error (%)"} <= set(texts(figure))
+
+
+def test_sweep_names_the_data_that_was_scored():
+    figure = plots.sweep({"max": {2: 20}}, x_label="size", held_out="validation")
+    assert "validation error (%)" in texts(figure)
 
 
 def test_intervals_stand_beside_the_published_and_rows_not_run_say_so():

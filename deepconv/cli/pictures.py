@@ -2,7 +2,7 @@
 
 import argparse
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,12 +24,14 @@ _SUFFIXES = {
 
 
 class Output:
-    """Names each image's files. Not even --overwrite puts one in an image's place."""
+    """Names each image's files. Not even --overwrite puts one in an input's place."""
 
-    def __init__(self, paths: Sequence[Path], options: argparse.Namespace) -> None:
+    def __init__(
+        self, paths: Sequence[Path], options: argparse.Namespace, others: Iterable[Path] = ()
+    ) -> None:
         self._names = dict(zip(paths, _names(paths), strict=True))
         self._overwrite = options.overwrite
-        taken = {path.resolve() for path in paths}
+        taken = {path.resolve() for path in (*paths, *others)}
         for flag, suffixes in _SUFFIXES.items():
             if not (folder := getattr(options, flag)):
                 continue

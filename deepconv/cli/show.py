@@ -1,6 +1,7 @@
 """Describe a model or a data set."""
 
 import argparse
+import contextlib
 import dataclasses
 import io
 from pathlib import Path
@@ -72,13 +73,15 @@ def _read(options: argparse.Namespace) -> "dc.data.Splits":
     """The data, as for --task or else for the task that it seems to be for."""
     handler = tasks.HANDLERS[options.task or tasks.of_files(options.data)]
     tasks.check_flags(options, handler)
-    splits = handler.read(options)
-    is_guess = handler.name == "segment" and not options.task
-    if is_guess and dc.data.annotations.objects.are_numbered(splits.train.labels):
+    if handler.name != "segment" or options.task:
+        return handler.read(options)
+    with contextlib.suppress(dc.data.annotations.masks.TooManyValuesError):
+        splits = handler.read(options)
+        if not dc.data.annotations.objects.are_numbered(splits.train.labels):
+            return splits
         del splits  # A slide's masks take gigabytes.
-        facts.show({"Masks": "these seem to number objects; --task=segment reads them as classes"})
-        return tasks.HANDLERS["detect"].read(options)
-    return splits
+    facts.show({"Masks": "these seem to number objects; --task=segment reads them as classes"})
+    return tasks.HANDLERS["detect"].read(options)
 
 
 def _show_data(splits: "dc.data.Splits") -> None:

@@ -55,6 +55,7 @@ class Dataset:
             `palette`, `value_range`, `dimmest` and `crop`.
         legend: How the classes look in mask files, to match them with a model's by colour.
         original_size: The median (height, width) of the files, if `images` got a default size.
+        sizes: (count, 2): each image's own height and width, if smaller ones were given a margin.
 
     Example:
         >>> images = np.zeros((6, 8, 8, 1), np.uint8)
@@ -78,6 +79,7 @@ class Dataset:
     reading: Mapping[str, Any]
     legend: Legend | None
     original_size: tuple[float, float] | None
+    sizes: np.ndarray | None
 
     def __init__(
         self,
@@ -94,6 +96,7 @@ class Dataset:
         reading: Mapping[str, Any] | None = None,
         legend: Legend | None = None,
         original_size: tuple[float, float] | None = None,
+        sizes: ArrayLike | None = None,
     ) -> None:
         images = checks.checked_images(images)
         labels, classes = checks.checked_labels(labels, classes, images.shape)
@@ -114,6 +117,7 @@ class Dataset:
             reading=dict(reading or {}),
             legend=legend,
             original_size=original_size,
+            sizes=None if sizes is None else np.asarray(sizes, int).reshape(len(images), 2),
         )
 
     def __len__(self) -> int:
@@ -210,6 +214,7 @@ class Dataset:
             groups=groups,
             files=files,
             instances=None if self.instances is None else self.instances[rows],
+            sizes=None if self.sizes is None else self.sizes[rows],
         )
         vars(part)["positions"] = self.positions[rows]
         return part

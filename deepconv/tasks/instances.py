@@ -79,7 +79,9 @@ class Instances(ObjectTask):
 
     def scanned_image(self, data: Dataset, index: int) -> np.ndarray:
         """Smaller images are stored with a mirrored margin, which scanning would not give them."""
-        image, (height, width) = np.array(data.images[index]), labelled_size(data.labels[index])
+        if data.sizes is None:
+            return data.images[index]
+        image, (height, width) = np.array(data.images[index]), data.sizes[index]
         image[height:] = image[height - 1]
         image[:, width:] = image[:, width - 1 : width]
         return image

@@ -51,7 +51,10 @@ class Peaks:
 
     def reaching(self, threshold: float) -> Self:
         """Those that a search with this higher threshold would have found."""
-        kept = self.scores >= threshold
+        return self.where(self.scores >= threshold)
+
+    def where(self, kept: np.ndarray) -> Self:
+        """Those for which `kept` is true."""
         return type(self)(self.x[kept], self.y[kept], self.labels[kept], self.scores[kept])
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import Image
 
 import deepconv as dc
 from deepconv.cli import tasks
-from deepconv.data.annotations import fiji
+from deepconv.data.annotations import fiji, pairs
 from deepconv.data.annotations.objects import discs
 
 NET = "--net=1x11x11-STD-8C4-MP2-BN-RELU-8C3-MP2-RELU-2N"
@@ -155,12 +156,12 @@ def test_masks_that_number_objects_are_shown_as_objects(deepconv, tmp_path):
     assert refused.failed and "--task=detect" in refused.err
 
 
-def test_masks_with_too_many_values_for_classes_name_the_flag(deepconv, tmp_path):
+def test_masks_with_too_many_values_for_classes_show_objects(deepconv, tmp_path):
     numbers = discs((6, 1500), np.array([(3, 3 + 6 * n) for n in range(250)]), 2)
     Image.fromarray(np.uint8(200 * (numbers > 0))).save(tmp_path / "a.png")
     Image.fromarray(np.uint16(numbers)).save(tmp_path / "a_masks.png")
-    assert "use --task=detect" in deepconv("show", tmp_path).err
-    assert "| object | 250 " in succeed(deepconv, "show", tmp_path, "--task=detect")
+    assert "use --task=detect" in deepconv("show", tmp_path, "--task=segment").err
+    assert "| object | 250 " in succeed(deepconv, "show", tmp_path)
 
 
 def test_show_counts_pixels_and_objects(deepconv, folder, tmp_path):
@@ -192,25 +193,50 @@ def test_a_model_remembers_what_to_ignore(deepconv, folder, tmp_path, committee)
 
 
 @pytest.mark.parametrize(
-    ("task", "field"), [("segment", "fov/0.png"), ("detect", "images/0_FOV.png")]
+    ("task", "field"), [("segment", "fov/0.png"), ("detect", "slides/0_FOV.png")]
 )
 def test_predict_keeps_to_a_field_of_view(deepconv, folder, tmp_path, task, field):
     model, new = tmp_path / "model", tmp_path / "new"
     succeed(deepconv, "train", folder, f"--out={model}", f"--task={task}", NET, "--epochs=1")
-    for name in "images", "fov":
+    for name in "slides", "fov":
         (new / name).mkdir(parents=True)
-    image = shutil.copy(folder / "images/0.png", new / "images")
+    image = shutil.copy(folder / "images/0.png", new / "slides")
     inside = np.arange(40) >= np.full((32, 1), 22)
     Image.fromarray(inside).save(new / field)
-    flags = ["--threshold=0.02"] * (task == "detect")
+    flags = ["--threshold=0.02"] * (task == "detect") + [f"--overlays={tmp_path / 'drawn'}"]
     rows = [*csv.DictReader(io.StringIO(succeed(deepconv, "predict", model, new, *flags)))]
+    assert [path.name for path in (tmp_path / "drawn").iterdir()] == ["0.png"]
     assert {row["path"] for row in rows} == {str(image)}
     if task == "detect":
-        assert min(int(row["x"]) for row in rows) >= 22
+        peaks = dc.load(model).detect(dc.data.read_picture(image), threshold=0.02)
+        assert [int(row["x"]) for row in rows] == peaks.x[peaks.x >= 22].tolist()
     else:
         found = dc.load(model).scan(dc.data.read_picture(image)).argmax(-1)[inside]
         assert [int(row["pixels"]) for row in rows] == np.bincount(found, minlength=2).tolist()
         assert float(rows[1]["share"]) == pytest.approx(found.mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("new_images/a.png new_images/b.png fov/a.tif", {"new_images/a.png": "fov/a.tif"}),
+        (
+            "x/a.png y/a.png x_fov/a.png y/a_fov.png",
+            {"x/a.png": "x_fov/a.png", "y/a.png": "y/a_fov.png"},
+        ),
+        ("img_1.png fov_1.png fov_2.png", {}),
+        ("fov/a.png fov/b.png fov/b_fov.png", {"fov/b.png": "fov/b_fov.png"}),
+        ("fov1/a.png fov2/a.png other/a.png", {}),
+    ],
+)
+def test_fields_are_found_among_new_images(names, expected):
+    found = pairs.fields_among([*map(Path, names.split())])
+    assert {image.as_posix(): field.as_posix() for image, field in found.items()} == expected
+
+
+def test_two_fields_for_one_new_image_are_refused():
+    with pytest.raises(ValueError, match=r"x_fov.*y_fov"):
+        pairs.fields_among([*map(Path, ["z/a.png", "x_fov/a.png", "y_fov/a.png"])])
 
 
 def repainted(folder, target, colours, indices):

@@ -4,6 +4,7 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage, optimize
 from skimage import measure, segmentation
 
@@ -39,6 +40,30 @@ def perfect(data, index=0):
 
 def as_objects(numbers):
     return Objects(numbers, np.ones(numbers.max(), int), np.ones(numbers.max()))
+
+
+def test_a_perfect_scan_scores_perfectly_where_a_field_cuts_objects(tmp_path):
+    numbers = discs((60, 60), np.array([(10, 15), (28, 37), (48, 43)]), 8)
+    Image.fromarray(np.uint8(200 * (numbers > 0))).save(tmp_path / "a.png")
+    Image.fromarray(np.uint16(numbers)).save(tmp_path / "a_masks.png")
+    Image.fromarray(np.indices(numbers.shape)[1] < 40).save(tmp_path / "a_fov.png")
+    maps = np.dstack([numbers == 0, numbers > 0, depths(numbers)]).astype(np.float32)
+    result = Instances().score([maps], dc.data.load_objects(tmp_path).train, threshold=0.4)
+    assert result.objects == 2
+    assert result.metrics["f1"] == result.metrics["average_precision_50_95"] == 1
+
+
+def test_the_scanned_image_is_the_files_own_whatever_is_left_out(tmp_path):
+    rng = np.random.default_rng(0)
+    images = [rng.integers(256, size=shape, dtype=np.uint8) for shape in [(30, 40), (24, 32)]]
+    for name, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"{name}.png")
+        Image.fromarray(discs(image.shape, (8, 8), 4) > 0).save(tmp_path / f"{name}_mask.png")
+        Image.fromarray(np.indices(image.shape).max(0) < 20).save(tmp_path / f"{name}_fov.png")
+    data = dc.data.load_objects(tmp_path).train.take([1, 0])
+    np.testing.assert_array_equal(Instances().scanned_image(data, 1)[..., 0], images[0])
+    padded = np.pad(images[1], [(0, 6), (0, 8)], "edge")
+    np.testing.assert_array_equal(Instances().scanned_image(data, 0)[..., 0], padded)
 
 
 def test_touching_objects_are_learned_outlined_and_stored(tmp_path):

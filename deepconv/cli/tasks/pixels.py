@@ -67,36 +67,40 @@ class _Scanning(Handler):
     def answers(
         self, model: "dc.model.Predictor", paths: Sequence[Path], options: argparse.Namespace
     ) -> Iterator[list[Row]]:
-        task, output = model.trained_for, pictures.Output(paths, options)
-        threshold = model.threshold if options.threshold is None else options.threshold
-        writer = options.instances and instances.Writer(model, output, options)
-        totals, problems = collections.Counter[str | float](), []
         fields = dc.data.annotations.pairs.fields_among(paths)
         if taken := set(fields.values()):
             warnings.warn(f"files taken for fields of view: {len(taken):,}", stacklevel=1)
-        for path in (path for path in paths if path not in taken):
+        paths = [path for path in paths if path not in taken]
+        task, output = model.trained_for, pictures.Output(paths, options, taken)
+        threshold = model.threshold if options.threshold is None else options.threshold
+        writer = options.instances and instances.Writer(model, output, options)
+        totals, problems = collections.Counter[str | float](), []
+        for path in paths:
             try:
                 image = dc.data.read_picture(path, maps=model.input_shape[2], **scale_of(model))
-                raster = dc.data.io.decoding.Raster(image)
-                outside = dc.data.annotations.reader.outside_field(fields.get(path), raster)
+                field = fields.get(path)
+                outside = dc.data.annotations.reader.read_outside(field, path) if field else None
             except ValueError as error:
                 listed = [line.strip() for line in str(error).splitlines()[1:]]
                 problems += listed or [f"{path}: {error}"]
                 continue
             maps = model.scan(image, precision=options.precision)
             area = math.prod(maps.shape[:2])
+            # Peaks come first, or an object that the field cuts would get one at the cut.
+            peaks = task.peaks(maps, threshold) if self.has_objects else None
             if outside is not None:  # the net never trained there
+                peaks = peaks and peaks.where(~outside[peaks.y, peaks.x])
                 maps[outside], maps[outside, 0] = 0, 1
                 area -= int(outside.sum())
             if options.probabilities:
                 names = task.output_names(model.classes)
                 output.write_stack(options.probabilities, path, maps, names)
-            found, rows = self.found(model, maps, threshold, area)
+            found, rows = self.found(model, maps, peaks, area)
             if options.masks:
                 mask = dc.data.annotations.masks.painted(found, model.classes)
                 output.write(options.masks, path, mask)
             if writer:
-                found = task.objects(maps, threshold, found if self.has_objects else None)
+                found = task.objects(maps, threshold, peaks)
             del maps  # a whole slide's take a gigabyte
             if writer:
                 writer.add(path, found)
@@ -110,11 +114,12 @@ class _Scanning(Handler):
         self.conclude(model, totals, options)
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
+        self, model: "dc.model.Predictor", maps: "np.ndarray", peaks: Any, area: int
     ) -> tuple[Any, list[Row]]:
         """What an overlay draws of a scanned image, and its rows without their path.
 
-        `area` is that of its field of view, outside which `maps` show the first class.
+        `peaks` are a detector's. `area` is that of the field of view, outside which `maps` show the
+        first class.
         """
         raise NotImplementedError
 
@@ -169,7 +174,7 @@ class Segment(_Scanning):
         return "path", "label", "share", "pixels"
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
+        self, model: "dc.model.Predictor", maps: "np.ndarray", peaks: Any, area: int
     ) -> tuple[Any, list[Row]]:
         import numpy as np
 
@@ -201,10 +206,9 @@ class Detect(_Scanning):
         return "path", "label", "confidence", "x", "y", "count"
 
     def found(
-        self, model: "dc.model.Predictor", maps: "np.ndarray", threshold: float, area: int
+        self, model: "dc.model.Predictor", maps: "np.ndarray", peaks: Any, area: int
     ) -> tuple[Any, list[Row]]:
         """`count` is that of the row's class in its image. An image with nothing gets a 0."""
-        peaks = model.trained_for.peaks(maps, threshold)
         counts = collections.Counter(peaks.labels.tolist())
         columns = (each.tolist() for each in (peaks.labels, peaks.scores, peaks.x, peaks.y))
         return peaks, [

@@ -23,6 +23,10 @@ _MOST_HARD_OPACITIES = 8
 _INVERTING_PALETTE = np.arange(255, -1, -1)
 
 
+class TooManyValuesError(ValueError):
+    """The masks have too many values for each to be a class."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Mask:
     """A decoded file.
@@ -99,7 +103,7 @@ def as_classes(
     names = [_name(code) for code in codes.tolist()]
     classes = tuple(name for name in names if name not in ignored)
     if len(classes) > MAX_CLASSES:
-        raise ValueError(
+        raise TooManyValuesError(
             f"The masks have {len(classes):,} different values, and the limit is {MAX_CLASSES}. "
             "If they number objects, use --task=detect; else draw them without smoothing."
         )

@@ -99,6 +99,19 @@ def centres(numbers: np.ndarray) -> np.ndarray:
     return sums[areas > 0] / areas[areas > 0, None]
 
 
+def mostly_on(numbers: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """The pixels of the objects of which at least half is `left_out`.
+
+    Example:
+        >>> mostly_on(np.array([0, 1, 1, 1, 2, 2, 2]), np.array([1, 1, 0, 0, 0, 1, 1], bool)) * 1
+        array([0, 0, 0, 0, 1, 1, 1])
+    """
+    is_object = numbers > 0
+    own, pixels = numbers[is_object], np.zeros(numbers.shape, bool)
+    pixels[is_object] = (2 * np.bincount(own, left_out[is_object]) >= np.bincount(own))[own]
+    return pixels
+
+
 def are_numbered(masks: np.ndarray) -> bool:
     """Whether masks count up to another number in each image, with one area for each value."""
     shown = [np.flatnonzero(np.bincount(mask[mask > 0])) for mask in masks]

@@ -77,9 +77,25 @@ def apart_from_fields(paths: list[Path], root: Path) -> tuple[list[Path], dict[P
 
 
 def fields_among(paths: Sequence[Path]) -> dict[Path, Path]:
-    """As `apart_from_fields` finds them, among files from any folders."""
+    """The field of each image, among files from any folders. It is `fov/a.png` or `a_fov.png`."""
     given = {files.absolute(path): path for path in paths}
-    fields = apart_from_fields([*given], files.common_folder([*given]))[1]
+    ending = word(f"(?:{_FIELD})$")
+    named = {p for p in given if any(map(ending.search, _names(p, p.parent.parent)))}
+    paired = apart_from_fields([*given], files.common_folder([*given]))[1]
+    fields = {image: field for image, field in paired.items() if field in named}
+    # The others go by the file's name alone, as `fov/a.png` does beside `new_images/a.png`.
+    spare, taken = defaultdict(list), set(fields.values())
+    for field in sorted(named - taken):
+        spare[_bare(field.stem, _ANY_WORD)].append(field)
+    for image in (path for path in given if path not in named and path not in fields):
+        match spare.get(_bare(image.stem, _ANY_WORD), []):
+            case [field]:
+                fields[image] = field
+            case [_, *_] as several:
+                raise ValueError(
+                    f"{given[image]} could have any of {listed([str(given[f]) for f in several])} "
+                    "as its field of view. Give one folder of images and its fields at a time."
+                )
     return {given[image]: given[field] for image, field in fields.items()}
 
 
@@ -129,9 +145,13 @@ def _by_name(paths: list[Path], root: Path, words: str) -> dict[tuple[str, ...],
     """The files of each split, folder and name, once `words` are taken out of those."""
     found = defaultdict(list)
     for path, split in zip(paths, splits_of(paths, root), strict=True):
-        *folders, stem = (word(words).sub("", name).strip("-_. ") for name in _names(path, root))
+        *folders, stem = (_bare(name, words) for name in _names(path, root))
         found[split, *filter(None, folders), stem].append(path)
     return found
+
+
+def _bare(name: str, words: str) -> str:
+    return word(words).sub("", class_name(name).casefold()).strip("-_. ")
 
 
 def has_masks(root: Path) -> bool:

@@ -151,7 +151,7 @@ class Reader:
         drawn = masks.without_blends(_read_masks(paths, images), [*map(str, paths)])
         examples = [
             _Example(
-                pair.split, pair.image, image.values, left_out=outside_field(pair.field, image)
+                pair.split, pair.image, image.values, left_out=_outside_field(pair.field, image)
             )
             for pair, image in zip(paired, images, strict=True)
         ]
@@ -203,7 +203,7 @@ class Reader:
         are_marks = self.detect and painting.are_marks(paintings)
         index, examples = {name: label for label, name in enumerate(classes)}, []
         for one, image, shapes in zip(drawn, images, paintings, strict=True):
-            left_out = _either(shapes.left_out(), outside_field(one.field, image))
+            left_out = _either(shapes.left_out(), _outside_field(one.field, image))
             example = _Example(one.split, one.image, image.values, left_out=left_out)
             if are_marks:
                 examples.append(example._replace(marks=shapes.marks(index)))
@@ -291,8 +291,12 @@ def _either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray |
     return second if first is None else first if second is None else first | second
 
 
-def outside_field(field: Path | None, image: Raster) -> np.ndarray | None:
-    """The pixels outside an image's field of view, if it has a mask of one."""
+def read_outside(field: Path, image: Path) -> np.ndarray | None:
+    """The pixels of an image file that lie outside its field of view, read as for training."""
+    return _outside_field(field, *_read_all(_read_image, [image]))
+
+
+def _outside_field(field: Path | None, image: Raster) -> np.ndarray | None:
     if field is None:
         return None
     (mask,) = _read_masks([field], [image])
@@ -375,8 +379,11 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
         edges = [(0, size[0] - height), (0, size[1] - width), (0, 0)]
         images[index] = np.pad(image, edges, "reflect")
         labels[index, :height, :width] = np.asarray(example.labels)
-        if example.left_out is not None:
-            labels[index, :height, :width][example.left_out] = -1
+        if (left_out := example.left_out) is not None:
+            if example.instances is not None and example.marks is None:
+                # No peak lies in a sliver, so it would count as a missed object.
+                left_out = left_out | objects.mostly_on(example.instances, left_out)
+            labels[index, :height, :width][left_out] = -1
         if instances is not None and example.instances is not None:
             is_object = labels[index, :height, :width] > 0
             np.copyto(instances[index, :height, :width], example.instances, where=is_object)
@@ -391,4 +398,5 @@ def _stacked(found: _Found, source: str, depth: Depth) -> Dataset:
         instances=instances,
         reading=found.reading | depth.reading,
         legend=found.legend,
+        sizes=[example.image.shape[:2] for example in examples],
     )

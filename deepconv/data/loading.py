@@ -126,7 +126,7 @@ def load_masks(
             folders. Each value, palette index or colour of the mask files is a class. In place of
             masks it may hold the files of Fiji, QuPath, LabelMe, COCO or Pascal VOC; or be one.
         ignore: The value, or a colour such as "#ff00ff", of the pixels to leave out; or the class
-            of such shapes.
+            of such shapes, or several between commas.
         data_dir: As for `load_splits`.
         maps: Likewise.
         peak: Likewise.

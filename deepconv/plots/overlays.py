@@ -123,10 +123,12 @@ def _figure(
     entries = [*zip(classes[1:], _PALETTE, strict=False), *other_colours.items()]
     patches = [Patch(color=tuple(colour)) for _, colour in entries]
     names = [canvas.legible(name, 20) for name, _ in entries]
-    box = figure.legend(patches, names, loc="outside lower center", ncols=5, frameon=False)
+    entry_inches = 0.7 + 0.09 * max(map(len, names), default=0)
+    columns = max(1, int(figure.get_figwidth() / entry_inches))
+    box = figure.legend(patches, names, loc="outside lower center", ncols=columns, frameon=False)
     for text in box.get_texts():
         text.set(**canvas.plain())
-    figure.set_figheight(figure.get_figheight() + 0.3 * math.ceil(len(entries) / 5))
+    figure.set_figheight(figure.get_figheight() + 0.3 * math.ceil(len(entries) / columns))
     return figure
 
 

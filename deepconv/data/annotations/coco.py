@@ -4,6 +4,7 @@ pycocotools would decode each object to a mask of the whole image, which on a sl
 proportion to its area times its objects. The tests compare with it.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from deepconv.data import limits
 from deepconv.data.annotations import outlines, shapes
 from deepconv.data.annotations.outlines import Patch
 from deepconv.data.annotations.shapes import Drawing, Shape
+from deepconv.data.names import listed
 
 
 def recognizes(document: Any) -> bool:
@@ -33,10 +35,25 @@ def read(document: dict[str, Any]) -> list[Drawing]:
         for key, known in ("image_id", drawings), ("category_id", names):
             if entry[key] not in known:
                 raise ValueError(f"an annotation has the {key} {entry[key]!r}, which is not listed")
-        drawing, is_crowd = drawings[entry["image_id"]], bool(int(entry.get("iscrowd") or 0))
+        drawing, is_crowd = drawings[entry["image_id"]], _is_crowd(entry)
         for shape in _shapes(names[entry["category_id"]], entry, drawing.size):
             drawing.shapes.append(shape._replace(whole=number, is_crowd=is_crowd))
+    kinds = {(shape.label, shape.is_crowd) for one in drawings.values() for shape in one.shapes}
+    if lost := sorted(label for label, _ in kinds if (label, False) not in kinds):
+        warnings.warn(
+            f"Left out {listed(lost)}, whose annotations are all crowds. If they are single "
+            "objects, set their iscrowd to 0",
+            stacklevel=1,
+        )
     return list(drawings.values())
+
+
+def _is_crowd(entry: dict[str, Any]) -> bool:
+    """CVAT sets `iscrowd` for every brush mask. Its entries are known by their `occluded`."""
+    attributes = entry.get("attributes") or {}
+    if "occluded" in attributes:
+        return bool(attributes.get("is_crowd"))
+    return bool(int(entry.get("iscrowd") or 0))
 
 
 def _shapes(label: str, entry: dict[str, Any], size: tuple[int, int]) -> Iterator[Shape]:

@@ -3,14 +3,15 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from deepconv.data.annotations import pairs, tools, voc
 from deepconv.data.annotations.painting import Painting, find_empty_frames
 from deepconv.data.annotations.points import OBJECT
-from deepconv.data.annotations.shapes import Drawing
+from deepconv.data.annotations.shapes import Drawing, Shape
 from deepconv.data.io import files
 from deepconv.data.io.decoding import Raster
 from deepconv.data.names import class_name, listed, split_named
@@ -20,6 +21,7 @@ _LABELS = (
     r"(?:roi[-_ ]?set|roi|cell[-_ ]?counter|annotation|label|detection|object|overlay|point"
     r"|(?:geo)?json|xml)s?"
 )
+_OUTLINES_FOR_A_LANDMARK = 10
 
 
 class Drawn(NamedTuple):
@@ -66,14 +68,14 @@ def with_images(source: Path, found: dict[Path, list[Drawing]]) -> list[Drawn]:
 
 
 def painted(
-    drawn: Sequence[Drawn], images: Sequence[Raster], ignore: str | None, detect: bool
+    drawn: Sequence[Drawn], images: Sequence[Raster], ignored: Set[str], detect: bool
 ) -> list[Painting]:
     """Puts each drawing on its image. One error names all that do not fit."""
     paintings, problems = [], []
-    for one, image in zip(drawn, images, strict=True):
+    for one, image in zip(_without_landmarks(drawn), images, strict=True):
         try:
             _check_fit(one.drawing, image)
-            paintings.append(Painting(one.drawing, image.values.shape[:2], ignore, detect=detect))
+            paintings.append(Painting(one.drawing, image.values.shape[:2], ignored, detect=detect))
         except ValueError as error:
             problems.append(f"{one.source}, on {one.image.name}: {error}")
     files.refuse("These labels cannot be used:", problems)
@@ -81,11 +83,33 @@ def painted(
     return paintings
 
 
-def check_class(ignore: str, drawn: Sequence[Drawn]) -> None:
-    """Refuses a class to ignore that no shape has."""
+def classes_named(ignore: str, drawn: Sequence[Drawn], *, check: bool) -> set[str]:
+    """One class, or several between commas. `check` refuses one that no shape has."""
     names = {class_name(shape.label) or OBJECT for one in drawn for shape in one.drawing.shapes}
-    if ignore not in names:
-        raise ValueError(f"ignore={ignore!r} is none of the classes: {listed(sorted(names))}.")
+    named = {ignore} if ignore in names else {*map(class_name, ignore.split(","))} - {""}
+    if check and (unknown := named - names):
+        raise ValueError(
+            f"ignore={min(unknown)!r} is none of the classes: {listed(sorted(names))}."
+        )
+    return named
+
+
+def _without_landmarks(drawn: Sequence[Drawn]) -> Sequence[Drawn]:
+    """A few points with no class among many outlines are for calibration, and are no objects."""
+
+    def is_landmark(shape: Shape) -> bool:
+        return shape.kind == "point" and not shape.label
+
+    every = [shape for one in drawn for shape in one.drawing.shapes]
+    count, outlines = sum(map(is_landmark, every)), sum(one.kind == "outline" for one in every)
+    if not 0 < count * _OUTLINES_FOR_A_LANDMARK <= outlines:
+        return drawn
+    warnings.warn(f"Left out points with no class among the outlines: {count:,}", stacklevel=1)
+    rest = ([*filterfalse(is_landmark, one.drawing.shapes)] for one in drawn)
+    return [
+        one._replace(drawing=one.drawing._replace(shapes=shapes))
+        for one, shapes in zip(drawn, rest, strict=True)
+    ]
 
 
 def _check_fit(drawing: Drawing, image: Raster) -> None:
@@ -99,6 +123,11 @@ def _check_fit(drawing: Drawing, image: Raster) -> None:
         )
     if height and width and (height, width) != (rows, columns):
         raise ValueError(f"they were drawn on {width}x{height}, but the image is {columns}x{rows}")
+    if drawing.pages > image.values.shape[2]:  # up to there, they may be its channels
+        raise ValueError(
+            f"they lie on several slices of a stack, up to number {drawing.pages}; save each slice"
+            " as an image with its own labels"
+        )
 
 
 def _images_near(source: Path) -> tuple[Path, list[Path]]:

@@ -52,7 +52,9 @@ def read_markers(root: Element) -> Drawing:
             x, y = (float(marker.findtext(f"Marker{axis}", "")) for axis in "XY")
             found.append(shapes.point(label, x + 0.5, y + 0.5))
     image = root.findtext("Image_Properties/Image_Filename", "")
-    return Drawing(found, image.removeprefix("Counter Window - "))
+    pages = {int(page.text or 1) for page in root.iter("MarkerZ")}
+    last = max(pages) if len(pages) > 1 else 0
+    return Drawing(found, image.removeprefix("Counter Window - "), pages=last)
 
 
 def write_rois(path: PathLike | BinaryIO, labels: np.ndarray) -> None:

@@ -113,12 +113,13 @@ def as_classes(
 
 
 def as_objects(
-    masks: Sequence[Mask], ignore: int | str | None, background: str | None
+    masks: Sequence[Mask], ignore: int | str | None, background: str | None, *, numbered: bool
 ) -> list[np.ndarray]:
     """Numbers the objects of each mask from 1, with 0 for the background and -1 for `ignore`.
 
     An object is a value; but where values stand for many separate areas, as in a black and white
-    mask, it is a connected area. Unless `background` is given, it follows from the masks' edges.
+    mask, it is a connected area, unless they are known to be `numbered`. Unless `background` is
+    given, it follows from the masks' edges.
     """
     by_value, kinds, skipped = [], set(), []
     palette = _shared_palette(masks)
@@ -143,7 +144,7 @@ def as_objects(
         places = np.searchsorted(codes, values)
         by_value.append((is_object.cumsum(dtype=np.int32) * is_object)[places])
         skipped.append(is_ignored[places])
-    by_area = [regions(numbers) for numbers in by_value]
+    by_area = by_value if numbered else [regions(numbers) for numbers in by_value]
     values_count, areas_count = (sum(int(n.max()) for n in way) for way in (by_value, by_area))
     chosen = by_area if len(kinds) == 1 or areas_count > 1.25 * values_count else by_value
     return [np.where(skip, -1, numbers) for numbers, skip in zip(chosen, skipped, strict=True)]

@@ -5,7 +5,7 @@ import functools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ class Painting:
     """
 
     def __init__(
-        self, drawing: Drawing, size: Sequence[int], ignore: str | None, *, detect: bool
+        self, drawing: Drawing, size: Sequence[int], ignored: Set[str], *, detect: bool
     ) -> None:
         """Raises a ValueError, which is to follow the file's name, for shapes that do not fit."""
         self._size, self._is_layered = size, drawing.is_layered
@@ -67,9 +67,9 @@ class Painting:
         self._blanks: list[Item] = []
         self.lost = 0
         for item in dict.fromkeys(item for item, _ in self._strokes):
-            role = self._role(item, ignore)
+            role = self._role(item, ignored)
             if role is self.objects:
-                _check_kind(item, detect)
+                _check_kind(item, detect, ignored)
             if item.area:
                 role.append(item)
             else:
@@ -84,14 +84,26 @@ class Painting:
         sure = [item for item in self.objects if item.shape.is_region is False]
         return self.objects if self.frames else sure
 
-    def add_empty_frames(self, least: float) -> None:
-        """Takes for frames the outlines of this area, or of the image's, that could be ones."""
+    def add_empty_frames(self, least: float, usual: Set[str]) -> list[Item]:
+        """Takes for frames the outlines of this area, or of the image's, that could be ones.
+
+        Returns:
+            Those that are left out instead. With no objects, and a class that is not `usual` for
+            frames, they may mark a kind of tissue in which nothing was counted.
+        """
         whole = _FRAMED_SHARE * math.prod(self._size)
         frames = {item for item in self._regions - self.frames if item.area >= min(least, whole)}
         if large := [item for item in self.objects if item.area >= least and not item.label]:
             inside = self._covered(self._fields)
             frames |= {item for item in large if not inside[item.middle]}
         self._add_frames(frames, frames)
+        doubtful = [
+            item
+            for item in frames & self.frames
+            if item.label not in usual and item.area < whole and not self._holds_objects(item)
+        ]
+        self._ignored += doubtful
+        return doubtful
 
     def left_out(self) -> np.ndarray | None:
         """The pixels that are ignored or outside the field, whatever lies there."""
@@ -139,13 +151,13 @@ class Painting:
             labels[self._covered(self._crowds) & (owners == 0)] = -1
         return labels, number_of[owners]
 
-    def _role(self, item: Item, ignore: str | None) -> list[Item]:
+    def _role(self, item: Item, ignored: Set[str]) -> list[Item]:
         name = item.label.casefold()
         if name == _FIELD:
             return self._fields
         if name.strip("_*") == BACKGROUND:
             return self._blanks
-        if name.endswith("*") or name.strip("_") == "ignore" or (item.label or OBJECT) == ignore:
+        if name.endswith("*") or name.strip("_") == "ignore" or (item.label or OBJECT) in ignored:
             return self._ignored
         return self._crowds if item.shape.is_crowd else self.objects
 
@@ -177,6 +189,10 @@ class Painting:
                 frames.add(item)
         self._add_frames(frames, large)
 
+    def _holds_objects(self, frame: Item) -> bool:
+        inside = self._covered([frame])
+        return any(inside[item.middle] for item in self.objects)
+
     def _covered(self, items: Iterable[Item]) -> np.ndarray:
         covered = np.zeros(self._size, bool)
         for item in items:
@@ -191,8 +207,13 @@ def find_empty_frames(paintings: Sequence[Painting]) -> None:
     areas = [_POINT_AREA if item.shape.kind == "point" else item.area for item in marked]
     least = _FRAME_RATIO * float(np.median(areas or math.inf))
     least = min([least, *(item.area for one in paintings for item in one.frames)])
-    for one in paintings:
-        one.add_empty_frames(least)
+    usual = {"", *(item.label for one in paintings for item in one.frames)}
+    if doubtful := [item.label for one in paintings for item in one.add_empty_frames(least, usual)]:
+        warnings.warn(
+            f"Left out {len(doubtful):,} large annotations that hold no objects, of the classes "
+            f"{listed(sorted(set(doubtful)))}. If they are empty, give them the class Region*",
+            stacklevel=1,
+        )
 
 
 def classes_of(
@@ -249,8 +270,9 @@ def _strokes(shapes: Sequence[Shape], size: Sequence[int]) -> list[tuple[Item, P
     return strokes
 
 
-def _check_kind(item: Item, detect: bool) -> None:
-    remedy = f"leave the class out with --ignore={item.label or OBJECT!r}"
+def _check_kind(item: Item, detect: bool, ignored: Set[str]) -> None:
+    names = ",".join([*sorted(ignored), item.label or OBJECT])
+    remedy = f"leave the class out with --ignore={names!r}"
     if item.shape.kind == "line" and item.label:
         raise ValueError(f"a line has no area; outline it, or {remedy}")
     if item.shape.kind == "point" and not detect:

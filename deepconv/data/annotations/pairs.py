@@ -10,11 +10,15 @@ from deepconv.data.annotations import tools
 from deepconv.data.io import files
 from deepconv.data.names import class_name, listed, split_folders, split_named
 
-_OBJECTS = r"(?:instance|segmentationobject)s?"
-_CLASSES = r"(?:(?:cp_)?mask|label|annotation|segmentation(?:class)?|seg|gt|ground[-_ ]?truth)s?"
+_OBJECTS = r"(?:instance|segmentationobject(?:png)?)s?"
+_CLASSES = (
+    r"(?:(?:cp_)?mask|label|annotation|segmentation(?:class(?:png)?)?|seg|gt|ground[-_ ]?truth)s?"
+)
 _MASK = f"{_OBJECTS}|{_CLASSES}"
 # What Cellpose writes beside its masks.
 _BY_PRODUCT = r".+_(?:flows|outlines|cp_output|dp|cellprob)"
+# LabelMe's previews of its masks.
+_PREVIEW = r"label_viz|segmentation(?:class|object)visualization"
 _IMAGE = r"(?:(?:jpeg)?image|img|raw|original|input|picture|photo)s?"
 _FIELD = r"fov|fields?[-_ ]?of[-_ ]?view"
 # These words are common in the names of images too, so they count only if the others do not pair.
@@ -47,6 +51,7 @@ def pair_files(root: Path, objects: bool = False) -> list[Pair]:
     Where an image has a mask of classes and one of objects, `objects` picks between them.
     """
     paths = [*map(Path, files.images_under(root, beside=tools.SUFFIXES))]
+    paths = [path for path in paths if not _is_named(_PREVIEW, path, root)]
     paths, fields = apart_from_fields(paths, root)
     if not any(_is_named(_ANY_MASK, path, root) for path in paths):
         raise ValueError(
@@ -102,6 +107,11 @@ def fields_among(paths: Sequence[Path]) -> dict[Path, Path]:
 def is_named_as_field(path: Path) -> bool:
     """Whether a file or its folder says that it is a field of view."""
     return _is_named(_FIELD, path, path.parent.parent)
+
+
+def numbers_objects(mask: Path) -> bool:
+    """Whether a mask lies in Pascal VOC's folder of those in which each value is one object."""
+    return mask.parent.name.casefold().startswith("segmentationobject")
 
 
 def names_images(folder: str) -> bool:

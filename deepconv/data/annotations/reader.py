@@ -162,7 +162,9 @@ class Reader:
         if self.detect:
             if ignore:
                 own, palette = palettes.ignored_object(ignore, masks.legend(drawn), palette)
-            numbered = masks.as_objects(drawn, own, self.background)
+            numbered = masks.as_objects(
+                drawn, own, self.background, numbered=all(map(pairs.numbers_objects, paths))
+            )
             has_dots = has_dots or objects.are_dots(numbered, self.chosen("radius"))
             examples = [_numbered(*one, has_dots) for one in zip(examples, numbered, strict=True)]
         else:
@@ -196,9 +198,8 @@ class Reader:
     def _from_drawings(self, source: Path, drawn: Sequence[drawings.Drawn]) -> _Found:
         ignore = None if self.chosen("ignore") is None else class_name(str(self.chosen("ignore")))
         images = _read_all(_read_image, [one.image for one in drawn])
-        paintings = drawings.painted(drawn, images, ignore, self.detect)
-        if ignore and self.ignore is not None:
-            drawings.check_class(ignore, drawn)
+        ignored = drawings.classes_named(ignore or "", drawn, check=self.ignore is not None)
+        paintings = drawings.painted(drawn, images, ignored, self.detect)
         classes = painting.classes_of(source, paintings, may_be_none=self.like is not None)
         are_marks = self.detect and painting.are_marks(paintings)
         index, examples = {name: label for label, name in enumerate(classes)}, []

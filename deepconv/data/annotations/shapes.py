@@ -45,6 +45,7 @@ class Drawing(NamedTuple):
         is_layered: Whether later shapes cover earlier ones.
         is_upright: Whether the tool is known to turn images as EXIF says.
         is_listed: Whether the file is a list of images, and so not named after this one.
+        pages: The last page of a stack that has shapes, if several do.
     """
 
     shapes: list[Shape]
@@ -53,6 +54,7 @@ class Drawing(NamedTuple):
     is_layered: bool = False
     is_upright: bool = False
     is_listed: bool = False
+    pages: int = 0
 
 
 def point(label: str, x: float, y: float) -> Shape:

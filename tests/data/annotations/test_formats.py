@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import zipfile
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -314,9 +315,58 @@ def test_a_frame_with_no_cells_is_a_field_with_no_object(tmp_path, name, marks):
     frame, beside = (feature("Polygon", [box(x, 0, x + 20, 20)], name) for x in (0, 22))
     contents = qupath(*cells, *[frame, beside] * ("frame" in marks))
     contents["b.geojson"] = qupath(frame)["a.geojson"]
-    train = data.load_objects(folder(tmp_path, contents, ["a.png", "b.png"])).train
+    # With no frame of its class, it may mark a tissue whose cells were not counted.
+    is_doubtful = bool(name) and "frame" not in marks
+    with pytest.warns(match="no objects, of the classes") if is_doubtful else nullcontext():
+        train = data.load_objects(folder(tmp_path, contents, ["a.png", "b.png"])).train
     assert (train.classes[1:], train.instances.max((1, 2)).tolist()) == (("object",), [2, 0])
-    assert (train.labels >= 0).sum((1, 2)).tolist() == [800 if "frame" in marks else 1320, 400]
+    expected = [800 if "frame" in marks else 1320, 0 if is_doubtful else 400]
+    assert (train.labels >= 0).sum((1, 2)).tolist() == expected
+
+
+def test_a_few_calibration_points_leave_outlines_as_they_are(tmp_path):
+    cells = [feature("Polygon", [box(x, 5, x + 3, 9)], objectType="cell") for x in range(0, 40, 4)]
+    with pytest.warns(match="points with no class"):
+        root = folder(tmp_path, qupath(*cells, feature("Point", [20, 20])))
+        train = data.load_objects(root).train
+    assert (train.radius, np.bincount(train.instances.ravel())[1:].tolist()) == (None, [12] * 10)
+
+
+def test_cvats_brush_masks_are_objects_and_no_crowds(tmp_path):
+    brushed = {"iscrowd": 1, "attributes": {"occluded": False}}
+    contents = coco(*(uncompressed(mask) | brushed for mask in each_object()))
+    train = data.load_objects(folder(tmp_path, contents)).train
+    np.testing.assert_array_equal(train.instances[0], LABELS)
+
+
+def test_a_class_of_crowds_alone_is_named(tmp_path):
+    contents = coco(uncompressed(LABELS > 0) | {"iscrowd": 1})
+    with pytest.warns(match="'object', whose annotations are all crowds"):
+        tools.read(folder(tmp_path, contents) / "all.json")
+
+
+def test_labelmes_export_keeps_objects_in_parts_and_its_previews_are_skipped(tmp_path):
+    numbers = np.tile(np.uint8([1, 1, 0, 2, 2, 0, 0, 0, 0, 0, 0]), (HEIGHT, 4)) * 60
+    contents = {f"Segmentation{kind}/a.png": png(numbers) for kind in ("Class", "Object")}
+    contents["SegmentationObjectVisualization/a.png"] = png(numbers)
+    train = data.load_objects(folder(tmp_path, contents, ["JPEGImages/a.png"])).train
+    np.testing.assert_array_equal(train.instances[0], numbers // 60)
+
+
+def test_several_classes_are_ignored_between_commas(tmp_path):
+    lines = [shape("line", [[0, 0], [5, 5]], name) for name in ("crack", "ruler")]
+    root = folder(tmp_path, labelme(shape("polygon", box(2, 2, 6, 6)), *lines))
+    with pytest.raises(ValueError, match="--ignore='crack,ruler'"):
+        data.load_masks(root, ignore="crack")
+    with pytest.warns(match="no pixel of their own"):
+        assert data.load_masks(root, ignore="crack, ruler").train.labels.sum() == 16
+
+
+def test_markers_on_the_slices_of_a_stack_are_refused(tmp_path):
+    ((name, text),) = cell_counter(PLACES).items()
+    root = folder(tmp_path, {name: text.replace("<MarkerZ>1", "<MarkerZ>26", 1)})
+    with pytest.raises(ValueError, match="several slices"):
+        data.load_objects(root)
 
 
 def test_an_annotation_of_the_whole_image_is_no_object(tmp_path):

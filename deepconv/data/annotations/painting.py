@@ -5,7 +5,7 @@ import functools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -97,11 +97,9 @@ class Painting:
             inside = self._covered(self._fields)
             frames |= {item for item in large if not inside[item.middle]}
         self._add_frames(frames, frames)
-        doubtful = [
-            item
-            for item in frames & self.frames
-            if item.label not in usual and item.area < whole and not self._holds_objects(item)
-        ]
+        odd = [item for item in frames & self.frames if item.label not in usual]
+        held = self._held(odd, self.objects)
+        doubtful = [item for item in odd if item.area < whole and not held[item]]
         self._ignored += doubtful
         return doubtful
 
@@ -174,24 +172,26 @@ class Painting:
 
     def _add_full_frames(self) -> None:
         """Finds the outlines that were drawn round the others, to say where those were marked."""
-        frames: set[Item] = set()
         least = _FRAME_RATIO * np.median([item.area for item in self.objects] or 0)
         regions = self._regions if len(self._regions) < len(self.objects) else set()
         large = regions | {item for item in self.objects if item.area >= least and not item.label}
         if len(large) in (0, len(self.objects)):
             return
-        middles = tuple(np.transpose([item.middle for item in self.objects if item not in large]))
-        marked = np.zeros(self._size, bool)
-        marked[middles] = True
-        for item in large:
-            held = sum(np.count_nonzero(marked[one.box] & one.mask) for one in item.patches)
-            if held >= (1 if item in regions else _FEWEST_IN_A_FRAME):
-                frames.add(item)
-        self._add_frames(frames, large)
+        held = self._held(large, [item for item in self.objects if item not in large])
+        fewest = {item: 1 if item in regions else _FEWEST_IN_A_FRAME for item in large}
+        self._add_frames({item for item in large if held[item] >= fewest[item]}, large)
 
-    def _holds_objects(self, frame: Item) -> bool:
-        inside = self._covered([frame])
-        return any(inside[item.middle] for item in self.objects)
+    def _held(self, frames: Collection[Item], objects: Iterable[Item]) -> dict[Item, int]:
+        """How many of the objects' middles lie in each frame."""
+        if not frames:
+            return {}
+        marked = np.zeros(self._size, bool)
+        for item in objects:
+            marked[item.middle] = True
+        return {
+            frame: sum(int(np.count_nonzero(marked[one.box] & one.mask)) for one in frame.patches)
+            for frame in frames
+        }
 
     def _covered(self, items: Iterable[Item]) -> np.ndarray:
         covered = np.zeros(self._size, bool)

@@ -1,7 +1,5 @@
 """The report's sections that show single images: the worst errors, and labels that seem wrong."""
 
-import itertools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import jax
 import numpy as np
 
 from deepconv.data import Dataset
+from deepconv.data.io.files import common_folder
 from deepconv.model import Committee, Evaluation, Predictor, attribution
 from deepconv.plots import heatmaps, page, tiles
 
@@ -76,12 +75,10 @@ def suspect_labels(data: Dataset, evaluation: Evaluation, root: Path) -> str:
     return page.section(title, text, page.gallery(cards), table)
 
 
-def common_folder(sets: Sequence[Dataset | None]) -> Path:
+def root_folder(sets: Sequence[Dataset | None]) -> Path:
     """Where paths start in a report, which may be passed on and should not show the rest."""
-    paths = (path for data in sets if data and data.files is not None for path in data.files)
-    folders = {str(path).rpartition(os.sep)[0] for path in paths}
-    levels = zip(*(Path(folder).absolute().parts for folder in folders), strict=False)
-    return Path(*(same[0] for same in itertools.takewhile(lambda n: len(set(n)) == 1, levels)))
+    named = (data.files for data in sets if data and data.files is not None)
+    return common_folder(str(path) for paths in named for path in paths)
 
 
 def name(data: Dataset, index: int, root: Path) -> str:

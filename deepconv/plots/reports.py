@@ -54,7 +54,7 @@ def report(
     # Each fold was scored by nets that had not seen it, though their committee has.
     own = None if data is held_out else model.seen
     seen = Seen(train, own) if isinstance(train, Dataset | np.ndarray) else train or own
-    root = galleries.common_folder([data, seen.data if seen else None, held_out])
+    root = galleries.root_folder([data, seen.data if seen else None, held_out])
     parts = [
         *map(page.note, [notes] if isinstance(notes, str) else notes),
         _summary(data, evaluation),

@@ -1,6 +1,7 @@
 """Finds image files, and reads many at once, naming each that is damaged."""
 
 import dataclasses
+import itertools
 import operator
 import os
 import warnings
@@ -49,9 +50,11 @@ def absolute(path: PathLike) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def common_folder(paths: Sequence[Path]) -> Path:
-    """The deepest folder that holds all of these absolute paths."""
-    return Path(os.path.commonpath([path.parent for path in paths]))
+def common_folder(paths: Iterable[PathLike]) -> Path:
+    """The deepest folder that holds all of these files. It has no parts if there is none."""
+    folders = {os.path.dirname(path) for path in paths}  # noqa: PTH120 (a Path each is slow)
+    levels = zip(*(Path(folder).absolute().parts for folder in folders), strict=False)
+    return Path(*(same[0] for same in itertools.takewhile(lambda n: len(set(n)) == 1, levels)))
 
 
 def has_image_suffix(name: str) -> bool:

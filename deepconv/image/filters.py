@@ -161,6 +161,12 @@ def _gaussian(size: int, sigma: float) -> np.ndarray:
     return weights / weights.sum()
 
 
+def blur_like_interpolation(images: jax.Array) -> jax.Array:
+    """Blurs as much as bilinear interpolation does on average: a variance of 1/6 on each axis."""
+    blurred = _blur(_as_rows(images), images.shape[-1], np.array([1, 10, 1]) / 12)
+    return blurred.reshape(images.shape)
+
+
 def _as_rows(images: jax.Array) -> jax.Array:
     """Joins columns and channels in one axis, which is long enough for XLA to vectorise."""
     count, height, width, channels = images.shape

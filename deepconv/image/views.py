@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from deepconv.image.checks import check_batch, check_flag, check_whole, cropped_size
-from deepconv.settings import Registered
+from deepconv.image.filters import blur_like_interpolation
+from deepconv.settings import Registered, added
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Views(Registered):
         shift_pixels: Adds the two views shifted this far along the main diagonal. The border is
             mirrored.
         corners: Adds the four corner crops. With `flip`, these are AlexNet's ten views.
+        blur: Blurs every view as much as `Distort`'s interpolation blurs a training image.
 
     Example:
         >>> Views(crop=24, corners=True, flip=True)(jnp.ones((2, 32, 32, 3))).shape
@@ -29,9 +31,10 @@ class Views(Registered):
     flip: bool = False
     shift_pixels: int = 0
     corners: bool = False
+    blur: bool = added(False)
 
     def __post_init__(self) -> None:
-        check_flag(self, "flip", "corners")
+        check_flag(self, "flip", "corners", "blur")
         check_whole(self, "shift_pixels", least=0)
         if self.crop is not None:
             check_whole(self, "crop")
@@ -43,9 +46,16 @@ class Views(Registered):
         """The number of views."""
         return (1 + 2 * bool(self.shift_pixels) + 4 * self.corners) * (1 + self.flip)
 
+    @property
+    def central(self) -> "Views":
+        """Only the first view."""
+        return Views(crop=self.crop, blur=self.blur)
+
     def __call__(self, images: jax.Array) -> jax.Array:
         """Turns an NHWC batch into (views, count, new height, new width, channels)."""
         check_batch(images)
+        if self.blur:
+            images = blur_like_interpolation(images)
         height, width = cropped_size(self.crop, *images.shape[1:3])
         bottom, right = images.shape[1] - height, images.shape[2] - width
         shift = self.shift_pixels

@@ -188,7 +188,7 @@ def _central_view(model: Inference, pixels: jax.Array) -> jax.Array:
             pixels = step(fixed) + (pixels - fixed)
         else:
             pixels = step(pixels)
-    return image.Views(crop=model.views.crop)(pixels)[0]
+    return model.views.central(pixels)[0]
 
 
 def _sum_of_chosen(logits: jax.Array, classes: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from deepconv import image, nets
+from deepconv import nets
 from deepconv.model.compiled import Compiled, predictions
 from deepconv.model.inference import Inference
 from deepconv.nets.net import LayerName, Mode
@@ -58,7 +58,7 @@ def _of_member(
 ) -> np.ndarray:
     whole = member.inference
     fields = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole)}
-    fields |= {"views": image.Views(crop=whole.views.crop), "draws": 1, "layer": layer}
+    fields |= {"views": whole.views.central, "draws": 1, "layer": layer}
     part = _UpToLayer(**fields)
     result, done = np.empty(0), 0
     for (batch,) in predictions([member], images, key, dtype, part, large=layer is not None):

@@ -74,7 +74,7 @@ def scanner_of(model: Inference) -> Scanner:
             f"{model.preprocess[0]} cannot be scanned exactly, since it treats each window by"
             " itself; train without preprocessing, and start the net with STD"
         )
-    if model.views.shift_pixels or model.views.corners:
+    if model.views.shift_pixels or model.views.corners or model.views.blur:
         raise ValueError(f"{model.views} cannot be scanned exactly; keep only its flip and crop")
     return scanner(model.net, model.net_input_shape)
 

@@ -259,3 +259,25 @@ def test_views():
         assert views.count == len(expected)
     with pytest.raises(ValueError, match="set crop"):
         Views(corners=True)
+
+
+def test_a_blurred_view_is_cut_from_the_blurred_image():
+    images, weights = noise(2, 8, 10, 3), np.array([1, 10, 1]) / 12
+    blurred = ndimage.convolve(images, np.outer(weights, weights), mode="nearest", axes=(1, 2))
+    views = Views(crop=8, flip=True, blur=True)
+    np.testing.assert_allclose(views(images), Views(crop=8, flip=True)(blurred), atol=1e-6)
+    np.testing.assert_array_equal(views.central(images), views(images)[:1])
+
+
+def test_a_blurred_view_spreads_a_dot_as_far_as_distortions_do():
+    dot = np.zeros((20, 20, 1), np.float32)
+    dot[10, 10] = 1
+
+    def variance(images):
+        rows, places = np.sum(images, (2, 3)), np.arange(20)
+        return np.mean(rows @ places**2 - (rows @ places) ** 2)
+
+    distorted = variance(distort_copies(Distort(translate=0.1), dot, 2000))
+    assert variance(np.asarray(Views(blur=True)(dot[None])[0])) == pytest.approx(
+        distorted, rel=0.04
+    )

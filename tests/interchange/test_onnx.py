@@ -98,7 +98,7 @@ def test_layers_become_ordinary_operators(net, tmp_path):
 
 def test_a_committee_with_filters_views_and_16_bits(tmp_path):
     deep = {"peak": 4095, "pixel_type": "uint16"}
-    views = image.Views(crop=10, corners=True, flip=True, shift_pixels=1)
+    views = image.Views(crop=10, corners=True, flip=True, shift_pixels=1, blur=True)
     members = [
         random_model("4C3-MP2-10N", preprocess=STEPS, **deep),
         random_model("4C3-MP2-10N", seed=1, views=views, **deep),

@@ -198,6 +198,8 @@ def test_steps_and_views_of_a_single_window_are_refused(small):
         dataclasses.replace(small, preprocess=(Histeq(),)).scan(picture)
     with pytest.raises(ValueError, match="shift_pixels=1"):
         dataclasses.replace(small, views=Views(shift_pixels=1)).scan(picture)
+    with pytest.raises(ValueError, match="blur=True"):
+        dataclasses.replace(small, views=Views(blur=True)).scan(picture)
 
 
 def test_bad_pictures_are_refused(small):
